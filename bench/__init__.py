@@ -1,0 +1,1 @@
+"""Benchmarks of cylogit beside the tools that a user would otherwise call."""
