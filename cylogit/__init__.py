@@ -1,0 +1,12 @@
+"""Fast, exact logistic regression."""
+
+from cylogit._config import show_config
+from cylogit._warnings import ConvergenceWarning, SeparationWarning
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ConvergenceWarning",
+    "SeparationWarning",
+    "show_config",
+]

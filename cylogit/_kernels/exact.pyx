@@ -1,0 +1,5 @@
+"""The kernels of the exact fit."""
+
+include "vector.pxi"
+include "products.pxi"
+include "design.pxi"
