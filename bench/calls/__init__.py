@@ -1,0 +1,1 @@
+"""Timings of the public calls. Each module is a topic, whose `comparisons(data_folder)` yields `Comparison`s."""
