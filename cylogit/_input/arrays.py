@@ -1,0 +1,69 @@
+"""Anything array-like, as a NumPy array of numbers."""
+
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+FLOAT64 = np.dtype(np.float64)
+READ_IN_PLACE = frozenset(np.dtype(code) for code in "df?bhilqBHILQ")
+
+
+def is_missing(value: Any) -> bool:
+    """Whether a value is None, NaN, NaT or pandas' NA."""
+    differs = value is None or value != value
+    return not isinstance(differs, bool | np.bool_) or bool(differs)
+
+
+def masked_entries(values: Any) -> NDArray[np.bool_] | None:
+    """The mask of a masked array that hides something."""
+    masked = sys.modules.get("numpy.ma")
+    return masked.getmaskarray(values) if masked and masked.is_masked(values) else None
+
+
+def read_numbers(values: Any, name: str) -> NDArray[Any]:
+    """An aligned array of a type that the kernels read, copied only if it must be. Missing values become NaN."""
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise ValueError(f"{name} is not a rectangular array: {error}") from None
+    if array is not values and (mask := masked_entries(values)) is not None:
+        array = np.where(mask, np.nan, array)
+    if array.dtype in READ_IN_PLACE:
+        return array if array.flags.aligned else array.copy()
+    kind = array.dtype.kind
+    if kind in "iuf":
+        native = array.dtype.newbyteorder("=")
+        return array.astype(native if native in READ_IN_PLACE else np.float32 if array.itemsize == 2 else FLOAT64)
+    if kind == "c":
+        raise ValueError(f"Complex data not supported: {name} must hold real numbers.")
+    if kind not in "OUST":
+        raise ValueError(f"{name} must hold numbers, but its type is {array.dtype}.")
+    try:
+        return array.astype(FLOAT64)
+    except (TypeError, ValueError, OverflowError):
+        return _convert_one_by_one(array, name)
+
+
+def _convert_one_by_one(array: NDArray[Any], name: str) -> NDArray[np.float64]:
+    """Get past missing values that NumPy cannot convert, or say where the culprit is."""
+    numbers = np.empty(array.shape)
+    for place, value in np.ndenumerate(array):
+        try:
+            numbers[place] = np.nan if np.ndim(value) == 0 and is_missing(value) else float(value)
+        except (TypeError, ValueError, OverflowError) as error:
+            where = "".join(f", {axis} {index}" for axis, index in zip(("row", "column"), place, strict=False))
+            hint = " To have categories encoded, pass a data frame." if name == "X" and isinstance(value, str) else ""
+            kind = TypeError if isinstance(error, TypeError) else ValueError
+            raise kind(f"Expected a number in {name}{where}: {error}.{hint}") from None
+    return numbers
+
+
+def check_two_dimensional(shape: tuple[int, ...]) -> None:
+    """Refuse an X that is not a table."""
+    if len(shape) != 2:
+        raise ValueError(
+            f"Expected a 2D array for X, got shape {shape}. Reshape your data: "
+            "X.reshape(-1, 1) if it is one feature, or X.reshape(1, -1) if it is one row."
+        )

@@ -1,0 +1,114 @@
+"""Everything that a fit is given, as one Problem."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cylogit._input.features import check_weightless_rows, learn_features, read_features
+from cylogit._input.labels import check_class_count, read_classes, read_labels
+from cylogit._input.schema import Schema, some_of
+from cylogit._input.vectors import class_factors, read_counts, read_offset, read_weights
+from cylogit._kernels import scan
+from cylogit._matrix.forms import Floats, Problem
+
+
+class Training(NamedTuple):
+    """A checked problem, and what a model needs to speak of it in the user's terms."""
+
+    problem: Problem
+    classes: NDArray[Any]
+    schema: Schema
+
+
+def read_training(
+    X: Any,
+    y: Any,
+    *,
+    sample_weight: Any = None,
+    class_weight: Any = None,
+    offset: Any = None,
+    trials: Any = None,
+    classes: Any = None,
+    schema: Schema | None = None,
+    drop_first: bool = False,
+    owner_name: str = "estimator",
+    n_jobs: int | None = None,
+) -> Training:
+    """Check the arguments of a fit. The problem may share their memory, and must not be written.
+
+    A batch of a stream gives `classes`, and after the first also `schema`; it may lack some classes. Otherwise every
+    class returned has positive weight: the rows of one that has none are kept with weight 0, as class 0.
+    """
+    if schema is None:
+        X, schema = learn_features(X, drop_first, n_jobs)
+    else:
+        X = read_features(X, schema, owner_name, n_jobs)
+    n_rows = X.shape[0]
+    if not n_rows or not schema.n_features_in:
+        what = "feature" if n_rows else "sample"
+        raise ValueError(f"Found array with 0 {what}(s) (shape={X.shape}) while a minimum of 1 is required.")
+    weight = None if sample_weight is None else read_weights(sample_weight, n_rows)
+    is_batch = classes is not None
+    if trials is not None:
+        y, weight = _weigh_counts(*read_counts(y, trials, n_rows), weight, class_weight)
+        classes = np.arange(2)
+    else:
+        y, classes = read_labels(y, n_rows, read_classes(classes) if is_batch else None)
+        if not is_batch and len(classes) != 2:
+            _require_two(classes, "y has")
+            check_class_count(len(classes), n_rows)
+        if class_weight is not None:
+            codes = y.astype(np.intp)
+            totals = None if is_batch else np.bincount(codes, weight).astype(float)
+            factors = class_factors(class_weight, classes, totals).take(codes)
+            weight = factors if weight is None else _product(factors, weight)
+    if weight is not None and scan.least_sign(weight) == 0:
+        check_weightless_rows(X, weight, schema)
+        if not is_batch and trials is None:
+            y, classes, offset = _drop_weightless_classes(y, classes, offset, weight)
+    if offset is not None:
+        offset = read_offset(offset, n_rows, len(classes))
+    return Training(Problem(X, y, len(classes), weight, offset), classes, schema)
+
+
+def _require_two(classes: NDArray[Any], subject: str) -> None:
+    if len(classes) == 0:
+        raise ValueError("Every row has a weight of zero, so no class is left to fit.")
+    if len(classes) == 1:
+        raise ValueError(f"A fit needs at least 2 classes, but {subject} only one class: {some_of(classes.tolist())}.")
+
+
+def _product(first: Floats, second: Floats | float) -> Floats:
+    with np.errstate(over="ignore"):
+        product = first * second
+    if np.isnan(scan.least_sign(product)):
+        raise ValueError("The weights are too large: sample_weight times class_weight and trials overflows.")
+    return product
+
+
+def _weigh_counts(
+    successes: Floats, failures: Floats, weight: Floats | None, class_weight: Any
+) -> tuple[Floats, Floats]:
+    """Each row's share of events, and its weight, as if every trial were a row."""
+    if weight is not None:
+        successes, failures = _product(successes, weight), _product(failures, weight)
+    if class_weight is not None:
+        factors = class_factors(class_weight, np.arange(2), np.array([failures.sum(), successes.sum()]))
+        successes, failures = _product(successes, factors[1]), _product(failures, factors[0])
+    _require_two(np.flatnonzero([failures.any(), successes.any()]), "the weighted counts have")
+    weight = successes + failures
+    return np.divide(successes, weight, np.zeros(len(weight)), where=weight > 0), weight
+
+
+def _drop_weightless_classes(
+    y: Floats, classes: NDArray[Any], offset: Any, weight: Floats
+) -> tuple[Floats, NDArray[Any], Any]:
+    codes = y.astype(np.intp)
+    kept = np.bincount(codes, weight) > 0
+    if kept.all():
+        return y, classes, offset
+    _require_two(classes[kept], "after sample_weight and class_weight there is")
+    if np.shape(offset) == (len(y), len(classes)):
+        offset = np.asanyarray(offset)[:, kept]
+    return np.where(kept, kept.cumsum() - 1.0, 0.0).take(codes), classes[kept], offset
