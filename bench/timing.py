@@ -56,7 +56,13 @@ def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]], text_co
 def ratio_table(comparisons: Sequence[Comparison]) -> str:
     """Return a Markdown table of the times and their ratios, with the geometric mean."""
     rows = [
-        [c.task, c.peer, milliseconds(c.peer_seconds), milliseconds(c.our_seconds), f"{c.ratio:.1f}"]
+        [
+            c.task,
+            c.peer,
+            milliseconds(c.peer_seconds),
+            milliseconds(c.our_seconds),
+            f"{c.ratio:.1f}",
+        ]
         for c in comparisons
     ]
     rows.append(["geometric mean", "", "", "", f"{geometric_mean(c.ratio for c in comparisons):.1f}"])

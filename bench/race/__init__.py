@@ -1,0 +1,1 @@
+"""The race: time to the same accuracy, against the fastest peer on each problem."""
