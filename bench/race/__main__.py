@@ -45,7 +45,7 @@ def parse_arguments() -> argparse.Namespace:
     return args
 
 
-def race(name: str, track: Track, args: argparse.Namespace) -> report.Row:
+def race(name: str, track: Track, args: argparse.Namespace) -> report.Row | None:
     """Time cylogit and the peers on one problem."""
     folder = problems.cached_folder(name, args.data)
     problem = Problem.load(folder)
@@ -55,7 +55,8 @@ def race(name: str, track: Track, args: argparse.Namespace) -> report.Row:
         log.warning("%s is not the data that the stored results were made from", name)
         record = None
     if args.quick and not record:
-        raise SystemExit(f"--quick needs stored results for {name}: run it with --search first")
+        log.warning("%s is skipped: --quick needs the results that --search stores", name)
+        return None
 
     heat = search.Heat(track, folder, record["optimum"] if record else None)
     ours = heat.run(Setting("cylogit", threads=args.threads), search.THOROUGH)
@@ -64,7 +65,7 @@ def race(name: str, track: Track, args: argparse.Namespace) -> report.Row:
         if record and heat.excess(Run(ours.setting, objective=record["optimum"])) > search.ACCURACY:
             log.warning("%s: cylogit is below the stored optimum; run it with --search", name)
     elif peers and track.has(peers[0].setting.entrant):
-        peers = search.retime(heat, [run.setting for run in peers])
+        peers = search.retime(heat, search.with_other_threads(peers))
     elif args.search or not record or peers:
         peers = search.search(heat, problem, problems.RECIPES[name].favourite)
     if args.search:
@@ -83,7 +84,7 @@ def main() -> None:
     if args.build:
         os.environ["CYLOGIT_KERNELS"] = args.build
     with Track({"adelie": os.path.abspath(args.adelie)} if args.adelie else {}) as track:
-        rows = [race(name, track, args) for name in args.names]
+        rows = [row for name in args.names if (row := race(name, track, args))]
     results = {
         "hardware": report.hardware(),
         "versions": track.versions,

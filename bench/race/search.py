@@ -22,6 +22,7 @@ COLD_START = 0.15  # seconds allowed on top of a cutoff for the first fit of a p
 PATIENCE = 2.0  # seconds; once a peer's cut-off runs add up to this, it gets no further layout
 BRIEF, THOROUGH = 0.04, 0.5  # seconds of repeats: in the search, and for the times reported
 FINALISTS = 4
+CORES = os.cpu_count() or 1
 
 
 class Heat:
@@ -121,7 +122,7 @@ def best_case(heat: Heat, starts: list[Setting]) -> None:
         if not heat.counts(run):
             lost += heat.cutoff
         elif peer.threaded and run.seconds < heat.cutoff:
-            heat.run(replace(run.setting, threads=os.cpu_count() or 1), cutoff=heat.cutoff + COLD_START)
+            heat.run(replace(run.setting, threads=CORES), cutoff=heat.cutoff + COLD_START)
         if lost > PATIENCE:
             break
 
@@ -157,6 +158,15 @@ def contenders(ranking: list[Run]) -> list[Run]:
 def unconverted(runs: list[Run]) -> list[Run]:
     """Keep the runs on data of the kind that its user holds."""
     return [run for run in runs if not run.setting.converted]
+
+
+def with_other_threads(runs: list[Run]) -> list[Setting]:
+    """Return the runs' settings, and the fastest one's on both one thread and all."""
+    settings, first = [run.setting for run in runs], runs[0].setting
+    if PEERS[first.entrant].threaded:
+        tried = {s.threads for s in settings if (s.entrant, s.converted) == (first.entrant, first.converted)}
+        settings += [replace(first, threads=threads) for threads in {1, CORES} - tried]
+    return settings
 
 
 def retime(heat: Heat, settings: list[Setting]) -> list[Run]:
