@@ -2,11 +2,13 @@
 
 from cylogit._config import show_config
 from cylogit._warnings import ConvergenceWarning, SeparationWarning
+from cylogit.estimators.loading import load
 
 __version__ = "0.1.0"
 
 __all__ = [
     "ConvergenceWarning",
     "SeparationWarning",
+    "load",
     "show_config",
 ]
