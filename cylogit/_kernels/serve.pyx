@@ -1,6 +1,5 @@
 """Prediction: scores and their link in one pass over X. The coefficients are read afresh on every call."""
 
-from libc.stdlib cimport calloc, free
 from libc.string cimport memset
 
 from cylogit._kernels.runtime cimport run_parts
@@ -17,7 +16,8 @@ cdef enum:
     TILE_VALUES = 2048
     COLUMNS_A_TILE = 8
     FEW_ROWS = 8
-    WORK_A_PART = 32768  # in multiplications; ten microseconds or so
+    FEATURES_A_PART = 16384
+    WORK_A_PART = 32768  # in multiplications: some microseconds
 
 cdef enum Route:
     ROW_BY_ROW  # needs no packed copy of the coefficients
@@ -34,9 +34,10 @@ cdef struct Job:
     char* out
     Py_ssize_t out_row_bytes
     Route route
+    Py_ssize_t work
     Py_ssize_t block_rows, part_rows, tile_rows
-    double* packed  # the coefficients feature by feature, each padded to score_pitch
-    Py_ssize_t score_pitch
+    double* packed  # the coefficients feature by feature, unpadded: what a vector reads past them is dropped
+    Py_ssize_t score_pitch  # between the rows of a block of scores
     double* zeros
     Py_ssize_t* counting  # 0, 1, 2, ...
     double* scratch  # for each worker: a block of scores, then a tile
@@ -46,7 +47,7 @@ cdef struct Job:
 
 cdef void sparse_scores(const Job* job, Py_ssize_t first, Py_ssize_t n_rows, double* z, double* spare) noexcept nogil:
     cdef const Model* model = &job.model
-    cdef Py_ssize_t i, j, k, pitch = job.score_pitch
+    cdef Py_ssize_t i, j, k, pitch = job.score_pitch, n_outputs = model.n_outputs
     cdef SparseRow row
     cdef vec total
     for i in range(n_rows):
@@ -57,10 +58,10 @@ cdef void sparse_scores(const Job* job, Py_ssize_t first, Py_ssize_t n_rows, dou
             for k in range(pitch // LANES):
                 total = splat(0)
                 for j in range(row.count):
-                    total += splat(value_at(row, j)) * load(job.packed + row.columns[j] * pitch + k * LANES)
+                    total += splat(value_at(row, j)) * load(job.packed + row.columns[j] * n_outputs + k * LANES)
                 store(z + i * pitch + k * LANES, total)
         elif model.feature_stride == 1:
-            for k in range(model.n_outputs):
+            for k in range(n_outputs):
                 z[i * pitch + k] = sparse_dot(row, model.coef + k * model.output_stride)
         else:
             for j in range(row.count):
@@ -85,35 +86,56 @@ cdef void row_by_row_scores(const Job* job, Py_ssize_t first, Py_ssize_t n_rows,
 
 cdef void row_tile_scores(const Job* job, Py_ssize_t first, Py_ssize_t n_rows, double* z, double* tile) noexcept nogil:
     cdef Design rest = job.X
-    cdef Py_ssize_t count, done = 0, pitch = round_up(rest.n_columns, LANES)
+    cdef Py_ssize_t count, pitch, done = 0, n_outputs = job.model.n_outputs
+    cdef const double* rows
     while done < n_rows:
         count = min(job.tile_rows, n_rows - done)
         rest.data = job.X.data + (first + done) * rest.row_stride * rest.item_size
-        read_rows(&rest, job.counting, count, job.zeros, tile, pitch)
-        if job.score_pitch == 1:
-            row_dots(tile, pitch, round_up(count, 4), job.packed, z + done)
+        if n_outputs > 1 and has_plain_rows(&rest) and count % 4 == 0:
+            rows, pitch = <const double*> rest.data, rest.row_stride
         else:
-            add_product(z + done * job.score_pitch, job.score_pitch, round_up(count, 4), job.score_pitch, tile, pitch,
-                        1, job.packed, job.score_pitch, rest.n_columns)
+            rows, pitch = tile, round_up(rest.n_columns, LANES)
+            read_rows(&rest, job.counting, count, job.zeros, tile, pitch)
+        if n_outputs == 1:
+            row_dots(rows, pitch, round_up(count, 4), job.packed, z + done)
+        else:
+            add_product(z + done * job.score_pitch, job.score_pitch, round_up(count, 4), job.score_pitch, rows, pitch,
+                        1, job.packed, n_outputs, rest.n_columns)
         done += count
+
+
+cdef inline void add_columns(const double* columns, Py_ssize_t pitch, Py_ssize_t n_columns, const double* weights,
+                             double* z, Py_ssize_t n_rows) noexcept nogil:
+    """z += weights @ columns, reading the columns side by side. n_rows is a multiple of LANES."""
+    cdef Py_ssize_t i, j
+    cdef vec total
+    for i in range(n_rows // LANES):
+        total = load(z + i * LANES)
+        for j in range(n_columns):
+            total += splat(weights[j]) * load(columns + j * pitch + i * LANES)
+        store(z + i * LANES, total)
 
 
 cdef void column_tile_scores(const Job* job, Py_ssize_t first, Py_ssize_t n_rows, double* z,
                              double* tile) noexcept nogil:
     """For Fortran order: the rows of a tile are pieces of the columns of X."""
     cdef Design flipped = job.X
-    cdef Py_ssize_t j, count, done = 0, pitch = job.block_rows
+    cdef Py_ssize_t count, pitch, done = 0, n_outputs = job.model.n_outputs
+    cdef const double* columns
     flipped.n_columns, flipped.row_stride, flipped.column_stride = n_rows, job.X.column_stride, job.X.row_stride
     while done < job.X.n_columns:
         count = min(job.tile_rows, job.X.n_columns - done)
         flipped.data = job.X.data + (first * job.X.row_stride + done * job.X.column_stride) * job.X.item_size
-        read_rows(&flipped, job.counting, count, job.zeros, tile, pitch)
-        if job.score_pitch == 1:
-            for j in range(count):
-                add_scaled(z, job.packed[done + j], tile + j * pitch, n_rows)
+        if has_plain_rows(&flipped) and n_rows % 8 == 0:
+            columns, pitch = <const double*> flipped.data, flipped.row_stride
         else:
-            add_product(z, job.score_pitch, round_up(n_rows, 4), job.score_pitch, tile, 1, pitch,
-                        job.packed + done * job.score_pitch, job.score_pitch, count)
+            columns, pitch = tile, job.block_rows
+            read_rows(&flipped, job.counting, count, job.zeros, tile, pitch)
+        if n_outputs == 1:
+            add_columns(columns, pitch, count, job.packed + done, z, round_up(n_rows, 8))
+        else:
+            add_product(z, job.score_pitch, round_up(n_rows, 4), job.score_pitch, columns, 1, pitch,
+                        job.packed + done * n_outputs, n_outputs, count)
         done += count
 
 
@@ -168,6 +190,7 @@ cdef void plan(Job* job) noexcept nogil:
     cdef Py_ssize_t n_values = row_start(X, X.n_rows) - row_start(X, 0) if X.sparse else X.n_rows * X.n_columns
     cdef Py_ssize_t row_work = (n_values // X.n_rows + 8) * n_outputs
     cdef bint one_plain_vector = n_outputs == 1 and job.model.feature_stride == 1
+    job.work = X.n_rows * row_work
     if X.sparse:
         job.route = ROW_BY_ROW if one_plain_vector or n_values < 2 * X.n_columns else SPARSE_PACKED
     elif X.n_rows < FEW_ROWS or (one_plain_vector and has_plain_rows(X) and X.n_columns >= 4 * LANES):
@@ -175,48 +198,47 @@ cdef void plan(Job* job) noexcept nogil:
     else:
         job.route = COLUMN_TILES if 0 < X.row_stride < X.column_stride else ROW_TILES
     job.score_pitch = n_outputs if n_outputs == 1 or job.route == ROW_BY_ROW else round_up(n_outputs, LANES)
-    job.block_rows = round_up(min(X.n_rows, max(BLOCK_SCORES // job.score_pitch, 32), 512), 8)
-    if job.route == COLUMN_TILES:
+    if job.route == COLUMN_TILES:  # long pieces of column, for the prefetcher, but at least two blocks
+        job.block_rows = round_up(min(X.n_rows // 2, max(16 * BLOCK_SCORES // job.score_pitch, 32), BLOCK_SCORES), 8)
         job.tile_rows = max(COLUMNS_A_TILE, TILE_VALUES // job.block_rows)
         job.tile_size = job.tile_rows * job.block_rows
     else:
-        job.block_rows = min(job.block_rows, round_up(WORK_A_PART // row_work + 1, 8))
+        job.block_rows = round_up(min(X.n_rows, max(BLOCK_SCORES // job.score_pitch, 1),
+                                      WORK_A_PART // row_work + 1), 8)
         job.tile_rows = min(job.block_rows, round_up(TILE_VALUES // pitch + 1, 8)) if job.route == ROW_TILES else 1
         job.tile_size = 2 * min(X.n_columns, n_values) if X.sparse else job.tile_rows * pitch
     job.part_rows = round_up(max(WORK_A_PART // row_work, X.n_rows // 256, 1), job.block_rows)
 
 
-cdef void pack(Job* job) noexcept nogil:
+cdef void pack_part(void* context, Py_ssize_t part, int worker) noexcept nogil:
+    cdef const Job* job = <const Job*> context
     cdef Py_ssize_t j
-    for j in range(job.model.n_features):
-        add_feature(&job.model, j, 1, job.packed + j * job.score_pitch)
+    for j in range(part * FEATURES_A_PART, min((part + 1) * FEATURES_A_PART, job.model.n_features)):
+        add_feature(&job.model, j, 1, job.packed + j * job.model.n_outputs)
 
 
 cdef int run(Job* job, object count_threads) except -1:
     plan(job)
-    cdef Py_ssize_t i, n_parts = (job.X.n_rows + job.part_rows - 1) // job.part_rows
-    cdef int n_threads = min(<Py_ssize_t> count_threads(), n_parts) if n_parts > 2 else 1
-    cdef Py_ssize_t packed_size = 0 if job.route == ROW_BY_ROW else round_up(job.X.n_columns, 8) * job.score_pitch
-    cdef Py_ssize_t zeros_size = 0 if job.X.sparse else round_up(max(job.X.n_columns, job.block_rows), 8)
+    cdef Py_ssize_t i, n_columns = job.X.n_columns, n_parts = (job.X.n_rows + job.part_rows - 1) // job.part_rows
+    cdef int n_threads = min(<Py_ssize_t> count_threads(), n_parts) if job.work > 2 * WORK_A_PART else 1
+    cdef Py_ssize_t packed_size = 0 if job.route == ROW_BY_ROW else round_up(n_columns * job.model.n_outputs + 8, 8)
+    cdef Py_ssize_t zeros_size = 0 if job.X.sparse else round_up(max(n_columns, job.block_rows), 8)
     job.scratch_size = round_up(job.block_rows * job.score_pitch + job.tile_size, 8)
-    cdef double* memory = <double*> calloc(8 + packed_size + zeros_size + n_threads * job.scratch_size + job.tile_rows,
-                                           sizeof(double))
-    if memory == NULL:
-        raise MemoryError()
-    job.packed = <double*> ((<size_t> memory + 63) & ~<size_t> 63)
+    cdef cnp.npy_intp size = 8 + packed_size + zeros_size + n_threads * job.scratch_size + job.tile_rows
+    cdef cnp.ndarray memory = cnp.PyArray_ZEROS(1, &size, cnp.NPY_DOUBLE, False)
+    job.packed = <double*> ((<size_t> cnp.PyArray_DATA(memory) + 63) & ~<size_t> 63)
     job.zeros = job.packed + packed_size
     job.scratch = job.zeros + zeros_size
     job.counting = <Py_ssize_t*> (job.scratch + n_threads * job.scratch_size)
     for i in range(job.tile_rows):
         job.counting[i] = i
-    if job.route == ROW_BY_ROW and job.X.n_rows < FEW_ROWS and n_parts == 1:
+    if job.route == ROW_BY_ROW and job.work < WORK_A_PART and n_parts == 1:
         predict_part(job, 0, 0)  # too brief to give up the GIL: getting it back from a busy thread takes milliseconds
     else:
         with nogil:
             if job.route != ROW_BY_ROW:
-                pack(job)
+                run_parts(pack_part, job, n_columns // FEATURES_A_PART + 1, n_threads)
             run_parts(predict_part, job, n_parts, n_threads)
-    free(memory)
     return 0
 
 

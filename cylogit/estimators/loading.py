@@ -29,7 +29,7 @@ def load(path: Any) -> Any:
 
 def _estimators(base: type[LinearClassifier]) -> dict[str, type[LinearClassifier]]:
     """The package's own subclasses, by name."""
-    found = {}
+    found: dict[str, type[LinearClassifier]] = {}
     for subclass in base.__subclasses__():
         if subclass.__module__.startswith("cylogit."):
             found |= {subclass.__name__: subclass, **_estimators(subclass)}
