@@ -185,7 +185,10 @@ class LinearClassifier(Estimator):
         float or ndarray of shape (n_classes,)
             For two classes, the probability of ``classes_[1]``.
         """
-        probability = _predict_row(self, row, offset)
+        try:
+            probability = _predict_row(self, row, offset)
+        except OverflowError:  # an enormous integer, which the general path names
+            probability = None
         if probability is not None:
             return probability
         offset = np.reshape(offset, (1, -1)) if np.ndim(offset) else offset
