@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from cylogit._input.arrays import READ_IN_PLACE, check_two_dimensional, read_numbers
+from cylogit._input.frames import is_frame, learn_frame, read_frame, read_rows
 from cylogit._input.schema import Schema, unnamed
 from cylogit._input.sparse import is_sparse, read_sparse
 from cylogit._matrix.forms import Csr, Floats, Matrix
@@ -14,12 +15,18 @@ BLOCK_ENTRIES = 1 << 18  # of X, searched for NaN at a time
 
 def learn_features(X: Any, drop_first: bool = False, n_jobs: int | None = None) -> tuple[Matrix, Schema]:
     """Read X for a fit, and describe its columns. It is not scanned for NaN."""
+    if type(X) is not np.ndarray and is_frame(X):
+        return learn_frame(X, drop_first)
     matrix = _read_matrix(X, n_jobs)
     return matrix, unnamed(matrix.shape[1])
 
 
 def read_features(X: Any, schema: Schema, owner_name: str, n_jobs: int | None = None) -> Matrix:
     """Read X, which must have the columns of `schema`. It is not scanned for NaN, and may have no rows."""
+    if type(X) is not np.ndarray and is_frame(X):
+        return read_frame(X, schema, owner_name)
+    if schema.levels:
+        return read_rows(X, schema, owner_name)
     matrix = _read_matrix(X, n_jobs)
     if matrix.shape[1] != schema.n_features_in:
         schema.check_width(matrix.shape[1], owner_name)

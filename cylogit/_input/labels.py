@@ -1,7 +1,6 @@
 """Labels of any type, as sorted classes and each row's index among them."""
 
 import sys
-import warnings
 from numbers import Number
 from typing import Any
 
@@ -10,11 +9,14 @@ from numpy.typing import NDArray
 
 from cylogit._input.arrays import FLOAT64, is_missing, masked_entries
 from cylogit._input.schema import some_of
+from cylogit._input.series import number_objects, number_series
 from cylogit._input.sparse import is_sparse
 from cylogit._kernels import scan
 from cylogit._matrix.forms import Floats
+from cylogit._warnings import warn
 
 MAX_CLASSES = 65_536
+FIRST_LOOK = 1024  # rows that show a continuous target before all of it is numbered
 ALWAYS_PLAUSIBLE_CLASSES = 100  # more than these need two rows each, on average
 
 
@@ -27,14 +29,14 @@ def read_labels(y: Any, n_rows: int, classes: Any = None) -> tuple[Floats, NDArr
 
     Given classes must already be sorted and distinct, and a label outside them is an error.
     """
-    if type(y) is not np.ndarray or y.ndim != 1:
-        y = _as_vector(y)
-    if len(y) != n_rows:
-        raise ValueError(f"X and y have inconsistent numbers of samples: X has {n_rows} rows, and y has {len(y)}.")
-    if y.dtype.kind in "iubf" and (whole := scan.rank_integers(codes := y.astype(FLOAT64))) is not None:
-        found = np.array(whole, y.dtype if y.dtype.isnative else y.dtype.newbyteorder())
+    if type(y) is np.ndarray and y.ndim == 1:
+        codes, found = _rank(y)
+    elif numbered := number_series(y):
+        codes, found = _sort_classes(numbered.numbers, np.fromiter(numbered.values, object))
     else:
-        codes, found = _sort_classes(*_number(y))
+        codes, found = _rank(_as_vector(y))
+    if len(codes) != n_rows:
+        raise ValueError(f"X and y have inconsistent numbers of samples: X has {n_rows} rows, and y has {len(codes)}.")
     if classes is not None:
         return _among(classes, codes, found), classes
     return codes, found
@@ -73,11 +75,11 @@ def _as_vector(y: Any) -> NDArray[Any]:
         raise ValueError("y should be a 1d array of labels, not a sparse matrix.")
     array = np.asarray(y)
     if array.dtype.kind in "US" and isinstance(y, list | tuple):  # NumPy would turn a NaN among strings into "nan"
-        _sort_classes(*_number(np.array(y, dtype=object).ravel()))
+        _rank(np.array(y, dtype=object).ravel())
     if array.ndim == 2 and array.shape[1] == 1:
         category = getattr(sys.modules.get("sklearn.exceptions"), "DataConversionWarning", DataConversionWarning)
         message = "A column-vector y was passed when a 1d array was expected. Pass y.ravel(), or the column itself."
-        warnings.warn(message, category, stacklevel=5)
+        warn(category(message))
         array = array[:, 0]
     if array.ndim != 1:
         raise ValueError(f"y should be a 1d array with one label for each row; got shape {array.shape}.")
@@ -90,22 +92,26 @@ def _missing(row: Any) -> ValueError:
     return ValueError(f"Input y contains NaN. The label at row {row} is missing.")
 
 
-def _number(y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Number the distinct labels in any order, without sorting the rows."""
-    if y.dtype.kind in "OT":
+def _rank(y: NDArray[Any]) -> tuple[Floats, NDArray[Any]]:
+    """What np.unique finds, without sorting the rows."""
+    kind = y.dtype.kind
+    if kind in "iubf" and (whole := scan.rank_integers(codes := y.astype(FLOAT64))) is not None:
+        return codes, np.array(whole, y.dtype if y.dtype.isnative else y.dtype.newbyteorder())
+    if kind in "OT":
         try:
-            numbers, distinct = scan.number_objects(np.ascontiguousarray(y, object))
+            numbers, distinct, _ = number_objects(y)
         except TypeError as error:
             raise ValueError(f"Unknown label type: each label must be one number or string ({error}).") from None
-        return numbers, np.fromiter(distinct, object).astype(y.dtype)
-    if y.dtype.kind in "cV":
-        raise ValueError(f"Unknown label type: {y.dtype}." + " Complex data not supported." * (y.dtype.kind == "c"))
-    if y.dtype.kind == "f":
-        _check_whole(y)
+        codes, classes = _sort_classes(numbers, np.fromiter(distinct, object))
+        return codes, classes.astype(y.dtype) if kind == "T" else classes
+    if kind in "cV":
+        raise ValueError(f"Unknown label type: {y.dtype}." + " Complex data not supported." * (kind == "c"))
+    if kind == "f":
+        _check_whole(y[:FIRST_LOOK])
     numbered = scan.number_items(np.ascontiguousarray(y), MAX_CLASSES)
     if numbered is None:
         raise _too_many(f"over {MAX_CLASSES}", len(y))
-    return numbered[0], y[numbered[1]]
+    return _sort_classes(numbered[0], y[numbered[1]])
 
 
 def _check_whole(labels: NDArray[Any], numbers: NDArray[Any] | None = None) -> None:
@@ -128,7 +134,7 @@ def _check_whole(labels: NDArray[Any], numbers: NDArray[Any] | None = None) -> N
 def _sort_classes(numbers: NDArray[Any], distinct: NDArray[Any]) -> tuple[Floats, NDArray[Any]]:
     if len(distinct) > MAX_CLASSES:
         raise _too_many(str(len(distinct)), len(numbers))
-    if distinct.dtype.kind in "OTmM":
+    if distinct.dtype.kind in "OmM":
         missing = np.fromiter(map(is_missing, distinct), bool)
         if missing.any():
             raise _missing(missing[numbers].argmax())

@@ -69,12 +69,19 @@ class Schema:
         return names
 
     @cached_property
-    def places(self) -> dict[int, dict[Level, int]]:
-        """For each categorical column, the encoded column of each level; -1 for a reference level."""
+    def _places(self) -> dict[int, dict[Level, int]]:
         return {
             j: {level: self.starts[j] + k if k >= 0 else -1 for k, level in enumerate(levels, start=-self.drop_first)}
             for j, levels in self.levels.items()
         }
+
+    def place(self, column: int, value: Any) -> int | None:
+        """The encoded column of a level, -1 for a reference level, or None if the column has no such level."""
+        place_of = self._places[column]
+        place = place_of.get(value)
+        if place is None and not is_missing(value):
+            return place_of.get(as_level(value))
+        return place
 
     def label(self, column: int) -> str:
         """How a message refers to a column of the input."""
@@ -122,11 +129,9 @@ class Schema:
             row = self._in_order(row)
         self.check_width(len(row), owner_name)
         places, values = self.starts.copy(), list(row)
-        for j, place_of in self.places.items():
-            value = values[j]
-            place = place_of.get(value)
-            if place is None and (is_missing(value) or (place := place_of.get(as_level(value))) is None):
-                raise self.level_error(j, value)
+        for j in self.levels:
+            if (place := self.place(j, values[j])) is None:
+                raise self.level_error(j, values[j])
             places[j], values[j] = place, 1.0
         if self.drop_first and -1 in places:
             values = [value for place, value in zip(places, values, strict=True) if place >= 0]

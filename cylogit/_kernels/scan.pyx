@@ -2,7 +2,7 @@
 
 cimport numpy as cnp
 from libc.math cimport INFINITY, NAN, fabs
-from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
+from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint64_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcmp, memcpy, memset
 
@@ -14,3 +14,4 @@ cdef uint64_t GOLDEN = 0x9E3779B97F4A7C15  # 2^64 over the golden ratio: multipl
 
 include "scan_values.pxi"
 include "scan_sparse.pxi"
+include "scan_encode.pxi"

@@ -57,8 +57,11 @@ cdef inline uint64_t hash_bytes(const char* item, Py_ssize_t size) noexcept nogi
     cdef uint64_t word, total = 0
     cdef Py_ssize_t k = 0
     if size < 8:
-        for k in range(size):
-            total = total << 8 | <unsigned char> item[k]
+        if size == 4:
+            memcpy(&total, item, 4)
+        else:
+            for k in range(size):
+                total = total << 8 | <unsigned char> item[k]
         return total * GOLDEN
     while k < size:
         k = min(k, size - 8)  # the last word overlaps the one before it
@@ -68,38 +71,53 @@ cdef inline uint64_t hash_bytes(const char* item, Py_ssize_t size) noexcept nogi
     return total
 
 
-def number_items(cnp.ndarray items, Py_ssize_t limit):
+cdef inline Py_ssize_t number_sized(const char* data, Py_ssize_t n, Py_ssize_t size, int bits, int32_t* table,
+                                    Py_ssize_t limit, int32_t* number, Py_ssize_t* first) noexcept nogil:
+    """Returns the count, or -1 past `limit`. A slot of the table holds a number plus one, or 0 while it is free."""
+    cdef uint64_t slot, mask = ((<uint64_t> 1) << bits) - 1
+    cdef Py_ssize_t i, count = 0
+    for i in range(n):
+        slot = hash_bytes(data + i * size, size) >> (64 - bits)
+        while table[slot] and memcmp(data + i * size, data + first[table[slot] - 1] * size, size):
+            slot = (slot + 1) & mask
+        if not table[slot]:
+            if count == limit:
+                return -1
+            first[count] = i
+            count += 1
+            table[slot] = count
+        number[i] = table[slot] - 1
+    return count
+
+
+def number_items(cnp.ndarray items, cnp.npy_intp limit):
     """Number the items of a contiguous vector by their bytes, in order of appearance.
 
     Returns each item's number and the row at which each number first appears; or None past `limit` distinct items.
     """
     cdef const char* data = <const char*> cnp.PyArray_DATA(items)
-    cdef cnp.npy_intp n = cnp.PyArray_SIZE(items), count = 0
-    cdef Py_ssize_t i, size = cnp.PyArray_ITEMSIZE(items)
-    cdef int bits = 4
-    limit = min(limit, n)
-    while 1 << bits < 4 * limit:
-        bits += 1
-    cdef cnp.npy_intp n_slots = 1 << bits
-    cdef cnp.ndarray numbers = cnp.PyArray_EMPTY(1, &n, cnp.NPY_INT32, 0)
-    cdef cnp.ndarray slots = cnp.PyArray_ZEROS(1, &n_slots, cnp.NPY_INT32, 0)
-    cdef cnp.ndarray firsts = cnp.PyArray_EMPTY(1, <cnp.npy_intp*> &limit, cnp.NPY_INTP, 0)
+    cdef cnp.npy_intp n = cnp.PyArray_SIZE(items), size = cnp.PyArray_ITEMSIZE(items), count, n_slots, room
+    cdef cnp.ndarray numbers = cnp.PyArray_EMPTY(1, &n, cnp.NPY_INT32, 0), slots, firsts
     cdef int32_t* number = <int32_t*> cnp.PyArray_DATA(numbers)
-    cdef int32_t* table = <int32_t*> cnp.PyArray_DATA(slots)  # a number plus one, or 0 while free
-    cdef Py_ssize_t* first = <Py_ssize_t*> cnp.PyArray_DATA(firsts)
-    cdef uint64_t slot
-    for i in range(n):
-        slot = hash_bytes(data + i * size, size) >> (64 - bits)
-        while table[slot] and memcmp(data + i * size, data + first[table[slot] - 1] * size, size):
-            slot = (slot + 1) & (n_slots - 1)
-        if not table[slot]:
-            if count == limit:
-                return None
-            first[count] = i
-            count += 1
-            table[slot] = count
-        number[i] = table[slot] - 1
-    return numbers, firsts[:count]
+    cdef int32_t* table
+    cdef Py_ssize_t* first
+    cdef int bits
+    for bits in range(10, 35, 4):  # start again in a larger table whenever one gets a quarter full
+        n_slots = (<cnp.npy_intp> 1) << bits
+        room = min(limit, n_slots // 4, INT32_MAX)
+        slots, firsts = cnp.PyArray_ZEROS(1, &n_slots, cnp.NPY_INT32, 0), cnp.PyArray_EMPTY(1, &room, cnp.NPY_INTP, 0)
+        table, first = <int32_t*> cnp.PyArray_DATA(slots), <Py_ssize_t*> cnp.PyArray_DATA(firsts)
+        if size == 1:  # a constant size makes the hash and the comparison single instructions
+            count = number_sized(data, n, 1, bits, table, room, number, first)
+        elif size == 4:
+            count = number_sized(data, n, 4, bits, table, room, number, first)
+        else:
+            count = number_sized(data, n, size, bits, table, room, number, first)
+        if count >= 0:
+            return numbers, firsts[:count]
+        if room == limit:
+            break
+    return None
 
 
 def number_objects(cnp.ndarray items):

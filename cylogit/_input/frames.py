@@ -1,0 +1,174 @@
+"""pandas, Polars and Arrow frames, column by column, with their categories encoded."""
+
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from numbers import Number
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cylogit._input.arrays import FLOAT64, READ_IN_PLACE, check_two_dimensional, is_missing, read_numbers
+from cylogit._input.schema import Level, Schema, as_level, some_of
+from cylogit._input.series import Numbered, number_objects, number_series
+from cylogit._input.sparse import is_sparse, read_sparse
+from cylogit._kernels import scan
+from cylogit._matrix.forms import Csr, Matrix
+
+Column: TypeAlias = NDArray[Any] | Numbered
+
+DENSE_GROWTH = 2  # encoded columns for each column of the frame, beyond which the matrix is sparse
+
+
+def is_frame(X: Any) -> bool:
+    """Whether X is a data frame, told without importing any library."""
+    return hasattr(type(X), "columns")
+
+
+def learn_frame(X: Any, drop_first: bool) -> tuple[Matrix, Schema]:
+    """Read a frame for a fit, and note its columns and their levels."""
+    labels, content = _open(X)
+    if isinstance(content, np.ndarray | Csr):
+        return content, Schema(len(labels), labels)
+    columns = [_read_column(series, repr(label)) for label, series in zip(labels, content.iter_columns(), strict=True)]
+    levels = {j: _levels(column) for j, column in enumerate(columns) if isinstance(column, Numbered)}
+    schema = Schema(len(labels), labels, levels, drop_first and bool(levels))
+    return _encode(columns, schema, len(content)), schema
+
+
+def read_frame(X: Any, schema: Schema, owner_name: str) -> Matrix:
+    """Read a frame that must have the columns, and no other levels than those, of `schema`."""
+    labels, content = _open(X, allow_whole=not schema.levels)
+    schema.check_columns(labels)
+    schema.check_width(len(labels), owner_name)
+    if isinstance(content, np.ndarray | Csr):
+        return content
+    columns = [_read_column(series, repr(label)) for label, series in zip(labels, content.iter_columns(), strict=True)]
+    return _encode(columns, schema, len(content))
+
+
+def read_rows(X: Any, schema: Schema, owner_name: str) -> Matrix:
+    """Read an array or nested list whose columns are those of a frame with categories."""
+    if is_sparse(X):
+        raise ValueError(f"{owner_name} was fitted on a frame with categories, so X must be such a frame, not sparse.")
+    rows = np.ma.array(X, dtype=object).filled(np.nan)
+    check_two_dimensional(rows.shape)
+    schema.check_width(rows.shape[1], owner_name)
+    return _encode([_read_objects(column, schema.label(j)) for j, column in enumerate(rows.T)], schema, len(rows))
+
+
+def _open(X: Any, allow_whole: bool = True) -> tuple[tuple[str | int, ...], Any]:
+    """The column labels, and the frame: as a Matrix if its library can hand it over whole, or else in narwhals."""
+    pandas, polars, arrow = sys.modules.get("pandas"), sys.modules.get("polars"), sys.modules.get("pyarrow")
+    if pandas and isinstance(X, pandas.DataFrame):
+        labels = tuple(label if type(label) in (str, int) else str(label) for label in X.columns.tolist())
+        if len(set(labels)) < len(labels):
+            repeated = [label for label, count in Counter(labels).items() if count > 1]
+            raise ValueError(f"The columns of X must have distinct names, but these are repeated: {some_of(repeated)}.")
+        types = set(X.dtypes.tolist()) if allow_whole else set()
+        if types and types <= READ_IN_PLACE:
+            return labels, read_numbers(X.to_numpy(np.result_type(*types)), "X")
+        if types and all(isinstance(t, pandas.SparseDtype) and t.fill_value is not pandas.NA and t.fill_value == 0 for t in types):
+            return labels, read_sparse(X.sparse.to_coo())
+        return labels, _wrap(X)
+    if polars and isinstance(X, polars.DataFrame) and allow_whole:
+        types = set(map(type, X.dtypes))
+        if types and types <= {polars.Float64, polars.Float32, polars.Int64, polars.Int32, polars.Int8, polars.UInt8}:
+            return tuple(X.columns), read_numbers(X.to_numpy(), "X")
+    frame = _wrap(arrow.table(X) if arrow and isinstance(X, arrow.RecordBatch) else X)
+    return tuple(frame.columns), frame
+
+
+def _wrap(X: Any) -> Any:
+    import narwhals.stable.v2 as narwhals
+
+    frame = narwhals.from_native(X, pass_through=True)
+    if not isinstance(frame, narwhals.DataFrame):
+        raise TypeError(
+            f"X must be a pandas, Polars or Arrow frame in memory, not a {type(X).__name__}. If it is lazy, collect it."
+        )
+    return frame
+
+
+def _read_column(series: Any, label: str) -> Column:
+    import narwhals.stable.v2 as narwhals
+
+    dtype = series.dtype
+    if dtype.is_temporal() or dtype.is_nested():
+        raise _unusable(label, f"values of type {dtype}")
+    if dtype.is_decimal() or dtype in (narwhals.Int128, narwhals.UInt128):
+        series = series.cast(narwhals.Float64)
+    elif not dtype.is_numeric() and (numbered := number_series(series.to_native())):
+        return numbered
+    values = series.to_numpy()
+    return read_numbers(values, "X") if values.dtype.kind in "biuf" else _read_objects(values, label)
+
+
+def _read_objects(values: NDArray[Any], label: str) -> Column:
+    """Strings are categories and numbers are numbers; a mixture is more likely a mistake than either."""
+    try:
+        numbered = number_objects(values)
+    except TypeError as error:
+        raise _unusable(label, f"values of an {error}") from None
+    present = [value for value in numbered.values if not is_missing(value)]
+    others = [value for value in present if not isinstance(value, str)]
+    if present and not others:
+        return numbered
+    for value in others:
+        if not isinstance(value, Number | np.bool_) or isinstance(value, complex | np.timedelta64):
+            raise _unusable(label, f"values of type {type(value).__name__}")
+    if len(others) < len(present):
+        text = next(value for value in present if isinstance(value, str))
+        raise _unusable(label, f"both numbers ({others[0]!r}) and strings ({text!r})")
+    return np.array([np.nan if is_missing(value) else float(value) for value in numbered.values])[numbered.numbers]
+
+
+def _unusable(label: str, content: str) -> ValueError:
+    return ValueError(
+        f"Column {label} holds {content}, which cannot be used. Turn it into numbers or categories, or drop it."
+    )
+
+
+def _levels(column: Numbered) -> tuple[Level, ...]:
+    """The levels that have rows, in the column's own order or else sorted."""
+    ordered = column.values if column.ranks is None else [column.values[k] for k in column.ranks.argsort()]
+    levels = dict.fromkeys(as_level(value) for value in ordered if not is_missing(value))
+    return tuple(sorted(levels) if column.ranks is None else levels)
+
+
+def _places(column: Numbered, schema: Schema, j: int) -> NDArray[np.int32]:
+    """The encoded column of each of the column's values."""
+    places = [schema.place(j, value) for value in column.values]
+    if None in places:
+        number = places.index(None)
+        raise schema.level_error(j, column.values[number], int((column.numbers == number).argmax()))
+    return np.array(places, np.int32)
+
+
+def _encode(columns: Sequence[Column], schema: Schema, n_rows: int) -> Matrix:
+    vectors: list[NDArray[Any]] = []
+    places: list[NDArray[np.int32] | None] = []
+    for j, column in enumerate(columns):
+        if j in schema.levels:
+            column = column if isinstance(column, Numbered) else number_objects(column)
+            vectors.append(column.numbers)
+            places.append(_places(column, schema, j))
+        elif isinstance(column, Numbered):
+            raise ValueError(f"Column {schema.label(j)} held numbers in training, but now holds strings or categories.")
+        else:
+            vectors.append(column)
+            places.append(None)
+    if schema.n_encoded > DENSE_GROWTH * len(columns):
+        vectors = [np.ascontiguousarray(v, FLOAT64) if p is None else v for v, p in zip(vectors, places, strict=True)]
+        data, indices, indptr, all_ones = scan.encode_rows(vectors, places, schema.starts, n_rows)
+        return Csr(data, indices, indptr, (n_rows, schema.n_encoded), all_ones)
+    dtype = np.result_type(np.float32, *{v.dtype for v, p in zip(vectors, places, strict=True) if p is None})
+    X = np.zeros((n_rows, schema.n_encoded), dtype, order="F")
+    for vector, place, start in zip(vectors, places, schema.starts, strict=True):
+        if place is None:
+            X[:, start] = vector
+        else:
+            for number in np.flatnonzero(place >= 0).tolist():
+                X[:, place[number]] += vector == number
+    return X

@@ -1,0 +1,82 @@
+"""The distinct values of a pandas, Polars or Arrow column, found by that library without making an object a row."""
+
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cylogit._kernels import scan
+
+
+class Numbered(NamedTuple):
+    """A column as the values that occur in it, missing ones included, and each row's index among them."""
+
+    numbers: NDArray[np.int32]
+    values: list[Any]  # in order of first appearance
+    ranks: NDArray[Any] | None = None  # sorts the values into a categorical's own order
+
+
+def number_objects(values: NDArray[Any]) -> Numbered:
+    """Number a NumPy vector's items as Python objects. Raises TypeError if one is not hashable."""
+    return Numbered(*scan.number_objects(np.ascontiguousarray(values, object)))
+
+
+def number_series(series: Any) -> Numbered | None:
+    """Number a column of strings or categories; None for any other, which NumPy can take as it is."""
+    if (pandas := sys.modules.get("pandas")) and isinstance(
+        series, (pandas.Series, pandas.Index, pandas.api.extensions.ExtensionArray)
+    ):
+        return _number_pandas(series, pandas)
+    if (polars := sys.modules.get("polars")) and isinstance(series, polars.Series):
+        return _number_polars(series, polars)
+    if (arrow := sys.modules.get("pyarrow")) and isinstance(series, (arrow.Array, arrow.ChunkedArray)):
+        return _number_arrow(series, arrow)
+    return None
+
+
+def _number_codes(codes: NDArray[Any]) -> tuple[NDArray[np.int32], NDArray[np.intp]]:
+    numbered = scan.number_items(np.ascontiguousarray(codes), len(codes))
+    assert numbered is not None
+    return numbered
+
+
+def _from_codes(codes: NDArray[Any], levels: list[Any], has_order: bool) -> Numbered:
+    """A code is an index into `levels`, or -1 for a missing value."""
+    numbers, firsts = _number_codes(codes)
+    used, levels = codes[firsts], [*levels, None]
+    return Numbered(numbers, [levels[code] for code in used.tolist()], used if has_order else None)
+
+
+def _number_pandas(series: Any, pandas: Any) -> Numbered | None:
+    dtype = series.dtype
+    if isinstance(dtype, np.dtype):
+        return None
+    values = getattr(series, "array", series)
+    if isinstance(dtype, pandas.CategoricalDtype):
+        return _from_codes(values.codes, dtype.categories.tolist(), has_order=True)
+    if getattr(dtype, "storage", None) == "pyarrow":
+        return _number_arrow(values.__arrow_array__(), sys.modules["pyarrow"])
+    return None
+
+
+def _number_polars(series: Any, polars: Any) -> Numbered | None:
+    if series.dtype == polars.String:
+        series = series.cast(polars.Categorical)
+    elif series.dtype not in (polars.Categorical, polars.Enum):
+        return None
+    codes = series.to_physical().to_numpy()  # floats, if any is null
+    numbers, firsts = _number_codes(codes)
+    return Numbered(numbers, series[firsts].to_list(), codes[firsts] if series.dtype == polars.Enum else None)
+
+
+def _number_arrow(series: Any, arrow: Any) -> Numbered | None:
+    has_order = arrow.types.is_dictionary(series.type)
+    if not has_order:
+        if "string" not in str(series.type) or series.type.num_fields:
+            return None
+        series = series.dictionary_encode()
+    if isinstance(series, arrow.ChunkedArray):
+        series = series.chunk(0) if series.num_chunks == 1 else series.combine_chunks()
+    indices = series.indices.cast(arrow.int64()).fill_null(-1) if series.null_count else series.indices
+    return _from_codes(indices.to_numpy(), series.dictionary.to_pylist(), has_order)
