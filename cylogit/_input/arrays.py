@@ -17,8 +17,10 @@ def is_missing(value: Any) -> bool:
 
 
 def masked_entries(values: Any) -> NDArray[np.bool_] | None:
-    """The mask of a masked array that hides something."""
+    """The mask of a masked array, or of a list of them, if it hides anything."""
     masked = sys.modules.get("numpy.ma")
+    if masked and type(values) in (list, tuple) and masked.MaskedArray in map(type, values):
+        values = masked.array(values)
     return masked.getmaskarray(values) if masked and masked.is_masked(values) else None
 
 

@@ -2,8 +2,10 @@
 
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from importlib import import_module
 from numbers import Number
+from types import ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -31,7 +33,7 @@ def learn_frame(X: Any, drop_first: bool) -> tuple[Matrix, Schema]:
     labels, content = _open(X)
     if isinstance(content, np.ndarray | Csr):
         return content, Schema(len(labels), labels)
-    columns = [_read_column(series, repr(label)) for label, series in zip(labels, content.iter_columns(), strict=True)]
+    columns = _read_columns(content, labels, ())
     levels = {j: _levels(column) for j, column in enumerate(columns) if isinstance(column, Numbered)}
     schema = Schema(len(labels), labels, levels, drop_first and bool(levels))
     return _encode(columns, schema, len(content)), schema
@@ -44,7 +46,7 @@ def read_frame(X: Any, schema: Schema, owner_name: str) -> Matrix:
     schema.check_width(len(labels), owner_name)
     if isinstance(content, np.ndarray | Csr):
         return content
-    columns = [_read_column(series, repr(label)) for label, series in zip(labels, content.iter_columns(), strict=True)]
+    columns = _read_columns(content, labels, schema.levels)
     return _encode(columns, schema, len(content))
 
 
@@ -52,10 +54,11 @@ def read_rows(X: Any, schema: Schema, owner_name: str) -> Matrix:
     """Read an array or nested list whose columns are those of a frame with categories."""
     if is_sparse(X):
         raise ValueError(f"{owner_name} was fitted on a frame with categories, so X must be such a frame, not sparse.")
-    rows = np.ma.array(X, dtype=object).filled(np.nan)
+    rows: NDArray[Any] = np.ma.array(X, dtype=object).filled(np.nan)
     check_two_dimensional(rows.shape)
     schema.check_width(rows.shape[1], owner_name)
-    return _encode([_read_objects(column, schema.label(j)) for j, column in enumerate(rows.T)], schema, len(rows))
+    columns = [_read_objects(column, schema.label(j), j in schema.levels) for j, column in enumerate(rows.T)]
+    return _encode(columns, schema, len(rows))
 
 
 def _open(X: Any, allow_whole: bool = True) -> tuple[tuple[str | int, ...], Any]:
@@ -69,7 +72,9 @@ def _open(X: Any, allow_whole: bool = True) -> tuple[tuple[str | int, ...], Any]
         types = set(X.dtypes.tolist()) if allow_whole else set()
         if types and types <= READ_IN_PLACE:
             return labels, read_numbers(X.to_numpy(np.result_type(*types)), "X")
-        if types and all(isinstance(t, pandas.SparseDtype) and t.fill_value is not pandas.NA and t.fill_value == 0 for t in types):
+        if types and all(
+            isinstance(t, pandas.SparseDtype) and t.fill_value is not pandas.NA and t.fill_value == 0 for t in types
+        ):
             return labels, read_sparse(X.sparse.to_coo())
         return labels, _wrap(X)
     if polars and isinstance(X, polars.DataFrame) and allow_whole:
@@ -80,9 +85,12 @@ def _open(X: Any, allow_whole: bool = True) -> tuple[tuple[str | int, ...], Any]
     return tuple(frame.columns), frame
 
 
-def _wrap(X: Any) -> Any:
-    import narwhals.stable.v2 as narwhals
+def _narwhals() -> ModuleType:
+    return import_module("narwhals.stable.v2")
 
+
+def _wrap(X: Any) -> Any:
+    narwhals = _narwhals()
     frame = narwhals.from_native(X, pass_through=True)
     if not isinstance(frame, narwhals.DataFrame):
         raise TypeError(
@@ -91,26 +99,33 @@ def _wrap(X: Any) -> Any:
     return frame
 
 
-def _read_column(series: Any, label: str) -> Column:
-    import narwhals.stable.v2 as narwhals
+def _read_columns(frame: Any, labels: Sequence[str | int], categorical: Container[int]) -> list[Column]:
+    """Those at the positions in `categorical` are categories, whatever their type."""
+    return [_read_column(series, repr(labels[j]), j in categorical) for j, series in enumerate(frame.iter_columns())]
 
+
+def _read_column(series: Any, label: str, is_categorical: bool) -> Column:
+    if numbered := number_series(series.to_native()):
+        return numbered
+    if is_categorical:
+        return _read_objects(np.fromiter(series.to_list(), object), label, is_categorical)
     dtype = series.dtype
     if dtype.is_temporal() or dtype.is_nested():
         raise _unusable(label, f"values of type {dtype}")
-    if dtype.is_decimal() or dtype in (narwhals.Int128, narwhals.UInt128):
-        series = series.cast(narwhals.Float64)
-    elif not dtype.is_numeric() and (numbered := number_series(series.to_native())):
-        return numbered
+    if dtype.is_decimal() or str(dtype).endswith("Int128"):  # NumPy has no such types
+        series = series.cast(_narwhals().Float64)
     values = series.to_numpy()
-    return read_numbers(values, "X") if values.dtype.kind in "biuf" else _read_objects(values, label)
+    return read_numbers(values, "X") if values.dtype.kind in "biuf" else _read_objects(values, label, is_categorical)
 
 
-def _read_objects(values: NDArray[Any], label: str) -> Column:
+def _read_objects(values: NDArray[Any], label: str, is_categorical: bool) -> Column:
     """Strings are categories and numbers are numbers; a mixture is more likely a mistake than either."""
     try:
         numbered = number_objects(values)
     except TypeError as error:
         raise _unusable(label, f"values of an {error}") from None
+    if is_categorical:
+        return numbered
     present = [value for value in numbered.values if not is_missing(value)]
     others = [value for value in present if not isinstance(value, str)]
     if present and not others:
@@ -150,15 +165,14 @@ def _encode(columns: Sequence[Column], schema: Schema, n_rows: int) -> Matrix:
     vectors: list[NDArray[Any]] = []
     places: list[NDArray[np.int32] | None] = []
     for j, column in enumerate(columns):
-        if j in schema.levels:
-            column = column if isinstance(column, Numbered) else number_objects(column)
-            vectors.append(column.numbers)
-            places.append(_places(column, schema, j))
-        elif isinstance(column, Numbered):
-            raise ValueError(f"Column {schema.label(j)} held numbers in training, but now holds strings or categories.")
-        else:
+        if not isinstance(column, Numbered):
             vectors.append(column)
             places.append(None)
+        elif j in schema.levels:
+            vectors.append(column.numbers)
+            places.append(_places(column, schema, j))
+        else:
+            raise ValueError(f"Column {schema.label(j)} held numbers in training, but now holds strings or categories.")
     if schema.n_encoded > DENSE_GROWTH * len(columns):
         vectors = [np.ascontiguousarray(v, FLOAT64) if p is None else v for v, p in zip(vectors, places, strict=True)]
         data, indices, indptr, all_ones = scan.encode_rows(vectors, places, schema.starts, n_rows)

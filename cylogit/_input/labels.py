@@ -16,7 +16,7 @@ from cylogit._matrix.forms import Floats
 from cylogit._warnings import warn
 
 MAX_CLASSES = 65_536
-FIRST_LOOK = 1024  # rows that show a continuous target before all of it is numbered
+FIRST_LOOK = 1024  # rows that show whether a quick way can work
 ALWAYS_PLAUSIBLE_CLASSES = 100  # more than these need two rows each, on average
 
 
@@ -97,6 +97,10 @@ def _rank(y: NDArray[Any]) -> tuple[Floats, NDArray[Any]]:
     kind = y.dtype.kind
     if kind in "iubf" and (whole := scan.rank_integers(codes := y.astype(FLOAT64))) is not None:
         return codes, np.array(whole, y.dtype if y.dtype.isnative else y.dtype.newbyteorder())
+    if kind == "T" and (numbered := scan.number_items(np.ascontiguousarray(y), FIRST_LOOK)):
+        # Items with equal bytes are equal strings. Long strings all differ in their bytes, and go on as objects.
+        codes, classes = _sort_classes(numbered[0], y[numbered[1]].astype(object))
+        return codes, classes.astype(y.dtype)
     if kind in "OT":
         try:
             numbers, distinct, _ = number_objects(y)

@@ -20,7 +20,7 @@ def number(name: str, value: Any, low: float = -inf, high: float = inf, ends: st
 
 def integer(name: str, value: Any, low: int = 0) -> int:
     """A whole number of at least `low`."""
-    if (type(value) is int or isinstance(value, Integral)) and value >= low:
+    if (type(value) is int or isinstance(value, Integral)) and int(value) >= low:
         return int(value)
     raise ValueError(f"{name} must be an integer of at least {low}; got {value!r}.")
 

@@ -1,4 +1,4 @@
-"""The distinct values of a pandas, Polars or Arrow column, found by that library without making an object a row."""
+"""The distinct values of a pandas, Polars or Arrow column, found without making an object for each row."""
 
 import sys
 from typing import Any, NamedTuple
@@ -41,11 +41,11 @@ def _number_codes(codes: NDArray[Any]) -> tuple[NDArray[np.int32], NDArray[np.in
     return numbered
 
 
-def _from_codes(codes: NDArray[Any], levels: list[Any], has_order: bool) -> Numbered:
+def _from_codes(codes: NDArray[Any], levels: list[Any]) -> Numbered:
     """A code is an index into `levels`, or -1 for a missing value."""
     numbers, firsts = _number_codes(codes)
     used, levels = codes[firsts], [*levels, None]
-    return Numbered(numbers, [levels[code] for code in used.tolist()], used if has_order else None)
+    return Numbered(numbers, [levels[code] for code in used.tolist()], used)
 
 
 def _number_pandas(series: Any, pandas: Any) -> Numbered | None:
@@ -54,29 +54,32 @@ def _number_pandas(series: Any, pandas: Any) -> Numbered | None:
         return None
     values = getattr(series, "array", series)
     if isinstance(dtype, pandas.CategoricalDtype):
-        return _from_codes(values.codes, dtype.categories.tolist(), has_order=True)
+        return _from_codes(values.codes, dtype.categories.tolist())
     if getattr(dtype, "storage", None) == "pyarrow":
         return _number_arrow(values.__arrow_array__(), sys.modules["pyarrow"])
     return None
 
 
 def _number_polars(series: Any, polars: Any) -> Numbered | None:
-    if series.dtype == polars.String:
-        series = series.cast(polars.Categorical)
-    elif series.dtype not in (polars.Categorical, polars.Enum):
-        return None
+    dtype = type(series.dtype)
+    if dtype not in (polars.Categorical, polars.Enum):
+        return _number_texts(series) if dtype is polars.String else None
     codes = series.to_physical().to_numpy()  # floats, if any is null
     numbers, firsts = _number_codes(codes)
-    return Numbered(numbers, series[firsts].to_list(), codes[firsts] if series.dtype == polars.Enum else None)
+    return Numbered(numbers, series[firsts].to_list(), codes[firsts] if dtype is polars.Enum else None)
 
 
 def _number_arrow(series: Any, arrow: Any) -> Numbered | None:
-    has_order = arrow.types.is_dictionary(series.type)
-    if not has_order:
-        if "string" not in str(series.type) or series.type.num_fields:
-            return None
-        series = series.dictionary_encode()
-    if isinstance(series, arrow.ChunkedArray):
-        series = series.chunk(0) if series.num_chunks == 1 else series.combine_chunks()
-    indices = series.indices.cast(arrow.int64()).fill_null(-1) if series.null_count else series.indices
-    return _from_codes(indices.to_numpy(), series.dictionary.to_pylist(), has_order)
+    chunks = series if isinstance(series, arrow.ChunkedArray) else arrow.chunked_array([series])
+    if not arrow.types.is_dictionary(chunks.type):
+        return _number_texts(chunks)
+    if not len(chunks):
+        return Numbered(np.empty(0, np.int32), [])
+    whole = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
+    indices = whole.indices.cast(arrow.int64()).fill_null(-1) if whole.null_count else whole.indices
+    return _from_codes(indices.to_numpy(), whole.dictionary.to_pylist())
+
+
+def _number_texts(series: Any) -> Numbered | None:
+    numbered = scan.number_texts(series) if hasattr(series, "__arrow_c_stream__") else None
+    return None if numbered is None else Numbered(*numbered)

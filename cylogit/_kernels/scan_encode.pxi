@@ -26,7 +26,7 @@ def encode_rows(list vectors, list places, list starts, cnp.npy_intp n_rows):
     cdef int32_t place
     for j in range(n_sources):
         sources[j].vector, sources[j].start = cnp.PyArray_DATA(vectors[j]), starts[j]
-        sources[j].places = NULL if places[j] is None else <const int32_t*> cnp.PyArray_DATA(places[j])
+        sources[j].places = NULL if places[j] is None else <int32_t*> cnp.PyArray_DATA(places[j])
     with nogil:
         for i in range(n_rows):
             for j in range(n_sources):  # always write; the next entry overwrites a zero

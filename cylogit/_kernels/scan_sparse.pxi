@@ -11,6 +11,7 @@ ctypedef fused real:
 cdef enum:
     PART_ENTRIES = 1 << 17
     MAX_PARTS = 64
+    STAMPS_PER_ENTRY = 8  # beyond this, clearing a stamp for each column costs more than hashing
 
 cdef enum:  # the findings, which _input.sparse reads
     BROKEN_POINTERS = 1
@@ -43,13 +44,38 @@ cdef bint all_ones(const real* data, Py_ssize_t start, Py_ssize_t stop) noexcept
     return not other
 
 
-cdef int find_duplicates(const index* columns, const Check* check, Py_ssize_t first, Py_ssize_t last,
-                         Py_ssize_t longest) noexcept nogil:
-    """Hash each row's columns into a table of positions, in which those of earlier rows count as free."""
+cdef int stamp_columns(const index* columns, const Check* check, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
+    """Find duplicates by marking each column with the last row that had it."""
+    cdef Py_ssize_t row, k, start, stop = pointer(check, first)
+    cdef uint16_t* stamps = <uint16_t*> calloc(check.n_columns, sizeof(uint16_t))
+    cdef uint16_t stamp = 0
+    cdef index column
+    cdef int finding = 0
+    if stamps == NULL:
+        return OUT_OF_MEMORY
+    for row in range(first, last):
+        start, stop = stop, pointer(check, row + 1)
+        if stamp == UINT16_MAX:
+            memset(stamps, 0, check.n_columns * sizeof(uint16_t))
+            stamp = 0
+        stamp += 1
+        for k in range(start, stop):
+            column = columns[k]
+            if stamps[column] == stamp:
+                finding = DUPLICATES
+                break
+            stamps[column] = stamp
+    free(stamps)
+    return finding
+
+
+cdef int hash_columns(const index* columns, const Check* check, Py_ssize_t first, Py_ssize_t last,
+                      Py_ssize_t longest) noexcept nogil:
+    """Find duplicates in a hash table of positions, in which those of earlier rows count as free."""
     cdef Py_ssize_t row, k, start, stop = pointer(check, first)
     cdef uint64_t slot, mask
     cdef int bits = 4, finding = 0
-    while (<int64_t> 1) << bits < max(2 * longest, min(4096, pointer(check, last) - stop)):
+    while (<int64_t> 1) << bits < max(2 * longest, min(max(4096, 32 * longest), pointer(check, last) - stop)):
         bits += 1
     mask = ((<uint64_t> 1) << bits) - 1
     cdef Py_ssize_t* table = <Py_ssize_t*> calloc(mask + 1, sizeof(Py_ssize_t))
@@ -86,7 +112,11 @@ cdef int check_columns(const index* columns, const Check* check, Py_ssize_t firs
         if end > k and k > start:
             falls -= columns[k] <= columns[k - 1]
         longest, k = max(longest, end - k), end
-    return find_duplicates(columns, check, first, last, longest) if falls else 0
+    if not falls:
+        return 0
+    if check.n_columns <= STAMPS_PER_ENTRY * (stop - start):
+        return stamp_columns(columns, check, first, last)
+    return hash_columns(columns, check, first, last, longest)
 
 
 cdef void check_part(void* context, Py_ssize_t part, int worker) noexcept nogil:
