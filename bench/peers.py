@@ -149,7 +149,7 @@ def _cyanure(lib: ModuleType, p: Problem, tol: float, threads: int) -> Prepared:
 
 def _snapml(lib: ModuleType, p: Problem, tol: float, threads: int) -> Prepared:
     model = lib.LogisticRegression(regularizer=1 / p.C, tol=tol, max_iter=NO_LIMIT, n_jobs=threads)
-    return partial(model.fit, p.X, p.y, sample_weight=p.weights), _coefficients
+    return partial(model.fit, p.X, p.y), _coefficients
 
 
 def needs(p: Problem) -> set[str]:
@@ -175,7 +175,7 @@ class Entrant:
     module: str
     prepare: Callable[[ModuleType, Problem, float, int], Prepared]
     lacks: str = ""  # the words of `needs` that it cannot do
-    layouts: str = "C F csr csc"  # those it reads in place, the likeliest of each kind first
+    layouts: str = ""  # those worth trying, of C, F, csr and csc
     loose: float = 1e-2  # the tolerance at which a search starts
     tight: float = 1e-10  # the one at which it ends
     threaded: bool = True
@@ -183,7 +183,7 @@ class Entrant:
     compiles: bool = False  # with Numba, on its first fit
 
 
-def _sklearn_entrant(solver: str, lacks: str, layouts: str = "C F csr csc") -> Entrant:
+def _sklearn_entrant(solver: str, lacks: str, layouts: str = "C csr") -> Entrant:
     prepare = partial(_sklearn, solver)
     return Entrant("scikit-learn", "sklearn.linear_model", prepare, f"path {lacks}", layouts)
 
@@ -216,15 +216,15 @@ PEERS = {
     "liblinear primal": _liblinear_entrant(0, "lasso", 1e-2),
     "liblinear dual": _liblinear_entrant(7, "lasso intercept", 10),
     "liblinear l1": _liblinear_entrant(6, "ridge", 1e-2),
-    "glum": Entrant("glum", "glum", _glum, "classes wide", "F C csc"),
-    "sklearn newton-cholesky": _sklearn_entrant("newton-cholesky", "lasso enet wide"),
+    "glum": Entrant("glum", "glum", _glum, "classes wide", "F csc"),
+    "sklearn newton-cholesky": _sklearn_entrant("newton-cholesky", "lasso enet wide", "C F csr csc"),
     "sklearn newton-cg": _sklearn_entrant("newton-cg", "lasso enet"),
     "sklearn lbfgs": _sklearn_entrant("lbfgs", "lasso enet"),
-    "glmnet": Entrant("python-glmnet", "glmnet", _glmnet, "", "F C csr", 1e-6, 1e-14, False, float32=False),
+    "glmnet": Entrant("python-glmnet", "glmnet", _glmnet, "", "F csr", 1e-6, 1e-14, False, float32=False),
     "adelie": Entrant("adelie", "adelie", _adelie, "classes", "F csc", 1e-6, 1e-14, float32=False),
     "skglm": Entrant("skglm", "skglm", _skglm, "classes weights", "F csc", float32=False, compiles=True),
     "cyanure": Entrant("cyanure", "cyanure.estimators", _cyanure, "path weights", "C csr", 1e-1, 1e-8),
-    "snapml": Entrant("snapml", "snapml", _snapml, "lasso enet intercept classes path", "C csr"),
-    "sklearn saga": _sklearn_entrant("saga", "", "C csr"),
+    "snapml": Entrant("snapml", "snapml", _snapml, "lasso enet intercept classes path weights", "C csr"),
+    "sklearn saga": _sklearn_entrant("saga", "ridge"),
 }
 ENTRANTS = PEERS | {"cylogit": Entrant("cylogit", "cylogit", _cylogit)}

@@ -134,9 +134,9 @@ def search(heat: Heat, problem: Problem, favourite: str) -> list[Run]:
     field = [
         starts for converted in (False, True) for name in able if (starts := starting_points(name, problem, converted))
     ]
-    for start, *_ in field:  # a first value of the optimum
-        if heat.run(replace(start, tol=10 * PEERS[start.entrant].tight)).objective:
-            break
+    for start, *_ in field:  # a first value of the optimum, which cylogit alone must not set
+        if not any(run.objective for run in heat.runs if run.setting.entrant in PEERS):
+            heat.run(replace(start, tol=10 * PEERS[start.entrant].tight))
     waiting = list(field)
     while waiting:
         assumed = heat.optimum

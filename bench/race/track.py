@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import subprocess
 import sys
 from dataclasses import asdict, dataclass, field
@@ -11,6 +12,9 @@ from typing import Self
 from bench.peers import ENTRANTS
 
 ROOT = Path(__file__).parents[2]
+# Most peers load several thread pools, whose idle threads spin and hold up the busy ones.
+# Short spins make them up to twice as fast on two threads. cylogit keeps the defaults.
+PEER_ENVIRONMENT = {"OPENBLAS_THREAD_TIMEOUT": "19", "GOMP_SPINCOUNT": "10000"}
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,7 @@ class Track:
                 stdout=subprocess.PIPE,
                 text=True,
                 cwd=ROOT,
+                env=os.environ | ({} if entrant == "cylogit" else PEER_ENVIRONMENT),
             )
             assert worker.stdout
             self.versions[package] = json.loads(worker.stdout.readline() or "null")
