@@ -1,11 +1,13 @@
 """Anything array-like, as a NumPy array of numbers."""
 
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+BLOCK_ENTRIES = 1 << 18
 FLOAT64 = np.dtype(np.float64)
 READ_IN_PLACE = frozenset(np.dtype(code) for code in "df?bhilqBHILQ")
 
@@ -13,7 +15,7 @@ READ_IN_PLACE = frozenset(np.dtype(code) for code in "df?bhilqBHILQ")
 def is_missing(value: Any) -> bool:
     """Whether a value is None, NaN, NaT or pandas' NA."""
     differs = value is None or value != value
-    return not isinstance(differs, bool | np.bool_) or bool(differs)
+    return differs is not False and differs is not np.False_  # NA != NA is NA
 
 
 def masked_entries(values: Any) -> NDArray[np.bool_] | None:
@@ -32,12 +34,15 @@ def read_numbers(values: Any, name: str) -> NDArray[Any]:
         raise ValueError(f"{name} is not a rectangular array: {error}") from None
     if array is not values and (mask := masked_entries(values)) is not None:
         array = np.where(mask, np.nan, array)
-    if array.dtype in READ_IN_PLACE:
-        return array if array.flags.aligned else array.copy()
+    if array.dtype in READ_IN_PLACE and array.flags.aligned:
+        return array
     kind = array.dtype.kind
     if kind in "iuf":
         native = array.dtype.newbyteorder("=")
-        return array.astype(native if native in READ_IN_PLACE else np.float32 if array.itemsize == 2 else FLOAT64)
+        dtype = native if native in READ_IN_PLACE else np.dtype(np.float32) if array.itemsize == 2 else FLOAT64
+        if isinstance(values, np.memmap) and array.ndim == 2 and array.size > BLOCK_ENTRIES:
+            return _convert_on_disk(array, dtype)
+        return array.astype(dtype)
     if kind == "c":
         raise ValueError(f"Complex data not supported: {name} must hold real numbers.")
     if kind not in "OUST":
@@ -46,6 +51,23 @@ def read_numbers(values: Any, name: str) -> NDArray[Any]:
         return array.astype(FLOAT64)
     except (TypeError, ValueError, OverflowError):
         return _convert_one_by_one(array, name)
+
+
+def row_blocks(n_rows: int, n_columns: int) -> Iterator[slice]:
+    """Runs of rows that are small enough to copy."""
+    step = max(1, BLOCK_ENTRIES // max(1, n_columns))
+    return (slice(start, start + step) for start in range(0, n_rows, step))
+
+
+def _convert_on_disk(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """A memory map may be larger than memory. Its copy is a temporary file, which lasts as long as the result."""
+    from tempfile import TemporaryFile
+
+    with TemporaryFile() as file:
+        for block in row_blocks(*array.shape):
+            file.write(array[block].astype(dtype, order="C").data)
+        file.flush()
+        return np.asarray(np.memmap(file, dtype, "r", shape=array.shape))
 
 
 def _convert_one_by_one(array: NDArray[Any], name: str) -> NDArray[np.float64]:

@@ -3,14 +3,13 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from cylogit._input.arrays import READ_IN_PLACE, check_two_dimensional, read_numbers
+from cylogit._input.arrays import READ_IN_PLACE, check_two_dimensional, read_numbers, row_blocks
 from cylogit._input.frames import is_frame, learn_frame, read_frame, read_rows
 from cylogit._input.schema import Schema, unnamed
 from cylogit._input.sparse import is_sparse, read_sparse
 from cylogit._matrix.forms import Csr, Floats, Matrix
-
-BLOCK_ENTRIES = 1 << 18  # of X, searched for NaN at a time
 
 
 def learn_features(X: Any, drop_first: bool = False, n_jobs: int | None = None) -> tuple[Matrix, Schema]:
@@ -45,34 +44,34 @@ def _read_matrix(X: Any, n_jobs: int | None) -> Matrix:
 
 def non_finite_error(X: Matrix, schema: Schema) -> ValueError | None:
     """The error that names the first NaN or infinity in X, if there is one."""
-    if isinstance(X, Csr):
-        wild = ~np.isfinite(X.data)
-        if not wild.any():
-            return None
-        row = int(np.searchsorted(X.indptr, wild.argmax(), side="right")) - 1
-        entries = X.indptr[row] + np.flatnonzero(wild[X.indptr[row] : X.indptr[row + 1]])
-        entry = entries[X.indices[entries].argmin()]
-        return _error_at(row, int(X.indices[entry]), X.data[entry], schema)
-    step = max(1, BLOCK_ENTRIES // max(1, X.shape[1]))
-    for start in range(0, len(X) if X.dtype.kind == "f" else 0, step):
-        finite = np.isfinite(X[start : start + step])
-        if not finite.all():
-            row, column = divmod(int(finite.argmin()), X.shape[1])
-            return _error_at(start + row, column, X[start + row, column], schema)
-    return None
+    if not isinstance(X, Csr):
+        place = _first_non_finite(X)
+        return None if place is None else _error_at(*place, X[place], schema)
+    if X.all_ones or (place := _first_non_finite(X.data[:, None])) is None:
+        return None
+    row = int(np.searchsorted(X.indptr, place[0], side="right")) - 1
+    columns, values = X.indices[place[0] : X.indptr[row + 1]], X.data[place[0] : X.indptr[row + 1]]
+    first = np.lexsort((columns, np.isfinite(values)))[0]  # the row need not be sorted
+    return _error_at(row, int(columns[first]), values[first], schema)
 
 
 def check_weightless_rows(X: Matrix, weight: Floats, schema: Schema) -> None:
     """Solvers never read rows of weight 0, so NaN and infinity are looked for here."""
-    if isinstance(X, Csr):
-        finite = X.all_ones or bool(np.isfinite(X.data).all())
-    elif X.dtype.kind == "f":
-        rows, step = np.flatnonzero(weight == 0), max(1, BLOCK_ENTRIES // X.shape[1])
-        finite = all(np.isfinite(X[rows[start : start + step]]).all() for start in range(0, len(rows), step))
-    else:
-        return
-    if not finite and (error := non_finite_error(X, schema)):
+    if (isinstance(X, Csr) or _first_non_finite(X, np.flatnonzero(weight == 0))) and (
+        error := non_finite_error(X, schema)
+    ):
         raise error
+
+
+def _first_non_finite(X: NDArray[Any], rows: NDArray[np.intp] | None = None) -> tuple[int, int] | None:
+    """Its row and column in X, or in X[rows]."""
+    if X.dtype.kind == "f":
+        for block in row_blocks(len(X if rows is None else rows), X.shape[1]):
+            finite = np.isfinite(X[block if rows is None else rows[block]])
+            if not finite.all():
+                row, column = divmod(int(finite.argmin()), X.shape[1])
+                return block.start + row, column
+    return None
 
 
 def _error_at(row: int, column: int, value: float, schema: Schema) -> ValueError:

@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from importlib import import_module
 from numbers import Number
 from types import ModuleType
@@ -13,13 +13,14 @@ from numpy.typing import NDArray
 
 from cylogit._input.arrays import FLOAT64, READ_IN_PLACE, check_two_dimensional, is_missing, read_numbers
 from cylogit._input.schema import Level, Schema, as_level, some_of
-from cylogit._input.series import Numbered, number_objects, number_series
+from cylogit._input.series import Numbered, number_objects, number_series, plain_numbers
 from cylogit._input.sparse import is_sparse, read_sparse
 from cylogit._kernels import scan
 from cylogit._matrix.forms import Csr, Matrix
 
 Column: TypeAlias = NDArray[Any] | Numbered
 
+ZEROS = ("0", "0.0", "False")
 DENSE_GROWTH = 2  # encoded columns for each column of the frame, beyond which the matrix is sparse
 
 
@@ -31,12 +32,15 @@ def is_frame(X: Any) -> bool:
 def learn_frame(X: Any, drop_first: bool) -> tuple[Matrix, Schema]:
     """Read a frame for a fit, and note its columns and their levels."""
     labels, content = _open(X)
-    if isinstance(content, np.ndarray | Csr):
+    if len(set(labels)) < len(labels):
+        repeated = [label for label, count in Counter(labels).items() if count > 1]
+        raise ValueError(f"The columns of X must have distinct names, but these are repeated: {some_of(repeated)}.")
+    if isinstance(content, (np.ndarray, Csr)):
         return content, Schema(len(labels), labels)
-    columns = _read_columns(content, labels, ())
+    columns = [_read_column(native, repr(labels[j]), False) for j, native in enumerate(content)]
     levels = {j: _levels(column) for j, column in enumerate(columns) if isinstance(column, Numbered)}
     schema = Schema(len(labels), labels, levels, drop_first and bool(levels))
-    return _encode(columns, schema, len(content)), schema
+    return _encode(columns, schema, len(X)), schema
 
 
 def read_frame(X: Any, schema: Schema, owner_name: str) -> Matrix:
@@ -44,10 +48,10 @@ def read_frame(X: Any, schema: Schema, owner_name: str) -> Matrix:
     labels, content = _open(X, allow_whole=not schema.levels)
     schema.check_columns(labels)
     schema.check_width(len(labels), owner_name)
-    if isinstance(content, np.ndarray | Csr):
+    if isinstance(content, (np.ndarray, Csr)):
         return content
-    columns = _read_columns(content, labels, schema.levels)
-    return _encode(columns, schema, len(content))
+    columns = [_read_column(native, repr(labels[j]), j in schema.levels) for j, native in enumerate(content)]
+    return _encode(columns, schema, len(X))
 
 
 def read_rows(X: Any, schema: Schema, owner_name: str) -> Matrix:
@@ -61,60 +65,50 @@ def read_rows(X: Any, schema: Schema, owner_name: str) -> Matrix:
     return _encode(columns, schema, len(rows))
 
 
-def _open(X: Any, allow_whole: bool = True) -> tuple[tuple[str | int, ...], Any]:
-    """The column labels, and the frame: as a Matrix if its library can hand it over whole, or else in narwhals."""
+def _open(X: Any, allow_whole: bool = True) -> tuple[tuple[str | int, ...], Matrix | list[Any]]:
+    """The column labels, and the content: as a Matrix if the library can hand it over whole, or else its own columns.
+
+    narwhals takes longer to wrap a small frame than a fit takes, so the usual libraries are asked directly.
+    """
     pandas, polars, arrow = sys.modules.get("pandas"), sys.modules.get("polars"), sys.modules.get("pyarrow")
     if pandas and isinstance(X, pandas.DataFrame):
         labels = tuple(label if type(label) in (str, int) else str(label) for label in X.columns.tolist())
-        if len(set(labels)) < len(labels):
-            repeated = [label for label, count in Counter(labels).items() if count > 1]
-            raise ValueError(f"The columns of X must have distinct names, but these are repeated: {some_of(repeated)}.")
         types = set(X.dtypes.tolist()) if allow_whole else set()
         if types and types <= READ_IN_PLACE:
             return labels, read_numbers(X.to_numpy(np.result_type(*types)), "X")
-        if types and all(
-            isinstance(t, pandas.SparseDtype) and t.fill_value is not pandas.NA and t.fill_value == 0 for t in types
-        ):
+        if types and all(isinstance(t, pandas.SparseDtype) and str(t.fill_value) in ZEROS for t in types):
             return labels, read_sparse(X.sparse.to_coo())
-        return labels, _wrap(X)
-    if polars and isinstance(X, polars.DataFrame) and allow_whole:
-        types = set(map(type, X.dtypes))
+        return labels, [column for _, column in X.items()]
+    if polars and isinstance(X, polars.DataFrame):
+        types = set(map(type, X.dtypes)) if allow_whole else set()
         if types and types <= {polars.Float64, polars.Float32, polars.Int64, polars.Int32, polars.Int8, polars.UInt8}:
             return tuple(X.columns), read_numbers(X.to_numpy(), "X")
-    frame = _wrap(arrow.table(X) if arrow and isinstance(X, arrow.RecordBatch) else X)
-    return tuple(frame.columns), frame
+        return tuple(X.columns), X.get_columns()
+    if arrow and isinstance(X, (arrow.Table, arrow.RecordBatch)):
+        return tuple(X.column_names), arrow.table(X).columns if isinstance(X, arrow.RecordBatch) else X.columns
+    frame = _narwhals().from_native(X, pass_through=True)
+    if not isinstance(frame, _narwhals().DataFrame):
+        raise TypeError(f"X must be a data frame in memory, not a {type(X).__name__}. If it is lazy, collect it.")
+    return tuple(frame.columns), [column.to_native() for column in frame.iter_columns()]
 
 
 def _narwhals() -> ModuleType:
     return import_module("narwhals.stable.v2")
 
 
-def _wrap(X: Any) -> Any:
-    narwhals = _narwhals()
-    frame = narwhals.from_native(X, pass_through=True)
-    if not isinstance(frame, narwhals.DataFrame):
-        raise TypeError(
-            f"X must be a pandas, Polars or Arrow frame in memory, not a {type(X).__name__}. If it is lazy, collect it."
-        )
-    return frame
-
-
-def _read_columns(frame: Any, labels: Sequence[str | int], categorical: Container[int]) -> list[Column]:
-    """Those at the positions in `categorical` are categories, whatever their type."""
-    return [_read_column(series, repr(labels[j]), j in categorical) for j, series in enumerate(frame.iter_columns())]
-
-
-def _read_column(series: Any, label: str, is_categorical: bool) -> Column:
-    if numbered := number_series(series.to_native()):
+def _read_column(native: Any, label: str, is_categorical: bool) -> Column:
+    """`is_categorical` makes it a column of categories, whatever its type."""
+    if numbered := number_series(native):
         return numbered
+    if not is_categorical and (values := plain_numbers(native)) is not None:
+        return read_numbers(values, "X")
+    series = _narwhals().from_native(native, series_only=True)
     if is_categorical:
         return _read_objects(np.fromiter(series.to_list(), object), label, is_categorical)
     dtype = series.dtype
     if dtype.is_temporal() or dtype.is_nested():
         raise _unusable(label, f"values of type {dtype}")
-    if dtype.is_decimal() or str(dtype).endswith("Int128"):  # NumPy has no such types
-        series = series.cast(_narwhals().Float64)
-    values = series.to_numpy()
+    values = (series.cast(_narwhals().Float64) if dtype.is_numeric() else series).to_numpy()
     return read_numbers(values, "X") if values.dtype.kind in "biuf" else _read_objects(values, label, is_categorical)
 
 
@@ -152,13 +146,27 @@ def _levels(column: Numbered) -> tuple[Level, ...]:
     return tuple(sorted(levels) if column.ranks is None else levels)
 
 
-def _places(column: Numbered, schema: Schema, j: int) -> NDArray[np.int32]:
-    """The encoded column of each of the column's values."""
+def _places(columns: Sequence[Column], schema: Schema, j: int) -> NDArray[np.int32]:
+    """The encoded column of each value of column j."""
+    column = columns[j]
+    assert isinstance(column, Numbered)
     places = [schema.place(j, value) for value in column.values]
     if None in places:
         number = places.index(None)
-        raise schema.level_error(j, column.values[number], int((column.numbers == number).argmax()))
+        row = int((column.numbers == number).argmax())
+        if is_missing(column.values[number]):
+            row, j = min((_first_missing_row(other), k) for k, other in enumerate(columns))
+        raise schema.level_error(j, column.values[number], row)
     return np.array(places, np.int32)
+
+
+def _first_missing_row(column: Column) -> int:
+    """The number of rows, if none is missing."""
+    if isinstance(column, Numbered):
+        missing = np.fromiter(map(is_missing, column.values), bool)[column.numbers]
+    else:
+        missing = np.isnan(column)
+    return int(np.append(missing, True).argmax())
 
 
 def _encode(columns: Sequence[Column], schema: Schema, n_rows: int) -> Matrix:
@@ -170,7 +178,7 @@ def _encode(columns: Sequence[Column], schema: Schema, n_rows: int) -> Matrix:
             places.append(None)
         elif j in schema.levels:
             vectors.append(column.numbers)
-            places.append(_places(column, schema, j))
+            places.append(_places(columns, schema, j))
         else:
             raise ValueError(f"Column {schema.label(j)} held numbers in training, but now holds strings or categories.")
     if schema.n_encoded > DENSE_GROWTH * len(columns):

@@ -31,6 +31,9 @@ def read_labels(y: Any, n_rows: int, classes: Any = None) -> tuple[Floats, NDArr
     """
     if type(y) is np.ndarray and y.ndim == 1:
         codes, found = _rank(y)
+    elif type(y) in (list, tuple) and y and isinstance(y[0], str):  # quicker as objects than as an array of strings
+        codes, found = _rank(np.fromiter(y, object, len(y)))
+        found = found.astype(str) if type(y[0]) in (str, np.str_) else found
     elif numbered := number_series(y):
         codes, found = _sort_classes(numbered.numbers, np.fromiter(numbered.values, object))
     else:
@@ -53,7 +56,7 @@ def read_classes(classes: Any) -> NDArray[Any]:
     if type(classes) is np.ndarray and classes.ndim == 1 and classes.dtype.kind in "iubU":
         listed = classes.tolist()
         if len(listed) > 1 and listed == sorted(set(listed)):
-            return classes
+            return classes.copy()
     listed = list(classes)
     classes = read_labels(classes if isinstance(classes, np.ndarray) else listed, len(listed))[1]
     if len(classes) < 2:
@@ -138,19 +141,19 @@ def _check_whole(labels: NDArray[Any], numbers: NDArray[Any] | None = None) -> N
 def _sort_classes(numbers: NDArray[Any], distinct: NDArray[Any]) -> tuple[Floats, NDArray[Any]]:
     if len(distinct) > MAX_CLASSES:
         raise _too_many(str(len(distinct)), len(numbers))
-    if distinct.dtype.kind in "OmM":
-        missing = np.fromiter(map(is_missing, distinct), bool)
-        if missing.any():
-            raise _missing(missing[numbers].argmax())
-    if distinct.dtype.kind == "O" and all(isinstance(label, Number | np.bool_) for label in distinct):
+    if distinct.dtype.kind in "OmM" and any(missing := list(map(is_missing, distinct))):
+        raise _missing(np.array(missing)[numbers].argmax())
+    if distinct.dtype.kind == "O" and all(isinstance(label, (Number, np.bool_)) for label in distinct):
         distinct = np.array(distinct.tolist())
     if distinct.dtype.kind == "f":
         _check_whole(distinct, numbers)
     try:
-        classes, ranks = np.unique(distinct, return_inverse=True)
+        classes = np.sort(distinct)
     except TypeError:
         raise ValueError(f"Unknown label type: y mixes types that have no order: {some_of(distinct)}.") from None
-    return ranks.astype(FLOAT64).take(numbers), classes
+    if np.count_nonzero(classes[1:] == classes[:-1]):  # equal values with different bytes, such as 0.0 and -0.0
+        classes = np.unique(classes)
+    return classes.searchsorted(distinct).astype(FLOAT64).take(numbers), classes
 
 
 def _among(classes: NDArray[Any], codes: Floats, found: NDArray[Any]) -> Floats:

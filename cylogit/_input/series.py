@@ -1,4 +1,4 @@
-"""The distinct values of a pandas, Polars or Arrow column, found without making an object for each row."""
+"""A pandas, Polars or Arrow column as numbers or as its distinct values, without making an object for each row."""
 
 import sys
 from typing import Any, NamedTuple
@@ -7,6 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cylogit._kernels import scan
+
+INTEGER_TYPES = {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
+PLAIN_TYPES = {"bool", "boolean", "float", "double", "float32", "float64", *INTEGER_TYPES}  # as the libraries name them
 
 
 class Numbered(NamedTuple):
@@ -33,6 +36,14 @@ def number_series(series: Any) -> Numbered | None:
     if (arrow := sys.modules.get("pyarrow")) and isinstance(series, (arrow.Array, arrow.ChunkedArray)):
         return _number_arrow(series, arrow)
     return None
+
+
+def plain_numbers(series: Any) -> NDArray[Any] | None:
+    """A column of one of NumPy's own numeric types as an array, with NaN for nulls; None for any other."""
+    dtype = series.dtype if hasattr(type(series), "dtype") else series.type
+    is_plain = dtype.kind in "biuf" if isinstance(dtype, np.dtype) else str(dtype).lower() in PLAIN_TYPES
+    values = series.to_numpy() if is_plain else None
+    return values if isinstance(values, np.ndarray) and values.dtype.kind in "biuf" else None
 
 
 def _number_codes(codes: NDArray[Any]) -> tuple[NDArray[np.int32], NDArray[np.intp]]:

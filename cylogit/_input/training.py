@@ -45,7 +45,7 @@ def read_training(
     else:
         X = read_features(X, schema, owner_name, n_jobs)
     n_rows = X.shape[0]
-    if not n_rows or not schema.n_features_in:
+    if not n_rows or not X.shape[1]:
         what = "feature" if n_rows else "sample"
         raise ValueError(f"Found array with 0 {what}(s) (shape={X.shape}) while a minimum of 1 is required.")
     weight = None if sample_weight is None else read_weights(sample_weight, n_rows)

@@ -29,6 +29,19 @@ def test_a_memory_map_is_not_copied(tmp_path):
     assert np.shares_memory(read(mapped), mapped)
 
 
+@pytest.mark.parametrize("dtype", ["f2", ">f8"])
+def test_a_memory_map_of_another_type_is_never_loaded_whole(tmp_path, dtype):
+    wide = np.resize(np.arange(7, dtype=np.int8), (4, 1 << 18)).repeat(4, axis=0)
+    np.save(tmp_path / "X.npy", wide.astype(dtype))
+    tracemalloc.start()
+    converted = read_features(np.load(tmp_path / "X.npy", mmap_mode="r"), Schema(1 << 18), "Model")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < converted.nbytes / 4
+    assert converted.dtype in (np.float32, np.float64)
+    assert (converted == wide).all()
+
+
 def unaligned(array):
     packed = np.zeros(array.shape, [("pad", "u1"), ("value", "f8")])
     packed["value"] = array

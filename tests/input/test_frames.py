@@ -193,6 +193,25 @@ def test_an_unusable_column_is_named(make, value):
         learn_features(make(TABLE | {"when": [value] * 4}))
 
 
+def test_the_first_missing_value_is_named_whatever_its_column(make):
+    with pytest.raises(ValueError, match="at row 1, column 'member'"):
+        learn_features(make(TABLE | {"city": ["Rome", "Oslo", None, "Lima"], "member": [True, None, True, True]}))
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        pl.DataFrame({"x": pl.Series([1, None, 3], dtype=pl.Int128)}),
+        pl.DataFrame({"x": [1, None, 3], "z": [0.5, 1, 2]}),
+        pa.table({"x": pa.array([1, None, 3], pa.float16())}),
+        pd.DataFrame({"x": pd.arrays.SparseArray([1, np.nan, 3])}),
+        pd.DataFrame({"x": pd.array([1, None, 3], "UInt8")}),
+    ],
+)
+def test_rarer_numeric_types(frame):
+    np.testing.assert_array_equal(learn_features(frame)[0][:, 0], [1, np.nan, 3])
+
+
 def test_numbers_mixed_with_strings_are_refused():
     with pytest.raises(ValueError, match=r"Column 'age' holds both numbers \(30\) and strings \('\?'\)"):
         learn_features(pd.DataFrame({"age": [30, "?", 50]}))
