@@ -1,0 +1,173 @@
+"""The directions along which the likelihood never falls, as sums over blocks of rows.
+
+Each row, with each class that it does not belong to, gives one constraint a: along a direction d, its own class gains
+a.d on the other. The data are separated when some d has every a.d >= 0 and one a.d > 0.
+A direction holds a vector for each class but the first, class by class, and acts on the centred free columns.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cylogit._matrix import Floats, Problem
+from cylogit._matrix.rowwise import class_shares, dense, design, gram, log_probabilities, row_weights
+from cylogit._matrix.scores import scores
+from cylogit._solvers.rank import clean_product
+
+_LEAST_MULTIPLIER = 1e-8  # of the mean weight; smaller ones drown in the rounding of the sums
+_LEAST_GAIN = 1e-9  # of the size of its terms
+
+
+class Space(NamedTuple):
+    """The free columns, and the fit that points the way."""
+
+    columns: NDArray[np.intp]
+    center: Floats  # of every column
+    intercept: bool
+    n_classes: int
+    coef: Floats  # (n_classes - 1, p): the fit's log odds against the first class
+    bias: Floats
+    mean_weight: float
+
+    @property
+    def width(self) -> int:
+        """The length of one class's vector."""
+        return len(self.columns) + self.intercept
+
+    def between(self, directions: Floats, own: int, other: int) -> Floats:
+        """One class's part of `directions` less another's."""
+        parts = directions.reshape(self.n_classes - 1, self.width, *directions.shape[1:])
+        return (parts[own - 1] if own else 0.0) - (parts[other - 1] if other else 0.0)
+
+    def places(self, own: int, other: int) -> list[tuple[slice, int]]:
+        """Where a row stands in its constraint, and with which sign."""
+        return [(slice((k - 1) * self.width, k * self.width), sign) for k, sign in ((own, 1), (other, -1)) if k]
+
+
+class Constraints(NamedTuple):
+    """The rows of one class, against one other class."""
+
+    Z: Any
+    own: int
+    other: int
+    multiplier: Floats  # weight times the other class's probability: the fit's gradient is -sum(multiplier * a)
+
+
+def constraints(block: Problem, space: Space) -> Iterator[Constraints]:
+    """All of a block's constraints. A row with both successes and failures gives one of each sign."""
+    Z = design(block.X, space.center, space.intercept, space.columns)
+    probability = np.exp(log_probabilities(scores(block.X, space.coef, space.bias, 1), block.offset))
+    counts = class_shares(block) * (row_weights(block) / space.mean_weight)[:, None]
+    for own in range(block.n_classes):
+        rows = np.flatnonzero(counts[:, own])
+        members = Z[rows]
+        for other in range(block.n_classes if len(rows) else 0):
+            if other != own:
+                yield Constraints(members, own, other, counts[rows, own] * probability[rows, other])
+
+
+def _settled(group: Constraints, space: Space, steps: Sequence[Floats]) -> Floats:
+    """The multipliers, with 0 where one is tiny or where one of the Newton `steps` would take half of it away."""
+    keep = group.multiplier > _LEAST_MULTIPLIER
+    for step in steps:
+        keep &= group.Z @ space.between(step, group.own, group.other) < 0.5
+    return group.multiplier * keep
+
+
+def settled_count(block: Problem, space: Space, steps: Sequence[Floats]) -> int:
+    """How many constraints are settled."""
+    return sum(int(np.count_nonzero(_settled(group, space, steps))) for group in constraints(block, space))
+
+
+def settled_sums(block: Problem, space: Space, steps: Sequence[Floats]) -> tuple[Floats, Floats, int]:
+    """Over the settled constraints: sum(multiplier * a a'), sum(multiplier * a) and their number."""
+    size = (space.n_classes - 1) * space.width
+    squares, pull, count = np.zeros((size, size)), np.zeros(size), 0
+    for group in constraints(block, space):
+        multiplier = _settled(group, space, steps)
+        if multiplier.any():
+            count += int(np.count_nonzero(multiplier))
+            part, places = gram(group.Z, multiplier), space.places(group.own, group.other)
+            for place, sign in places:
+                pull[place] += sign * (group.Z.T @ multiplier)
+                for second_place, second_sign in places:
+                    squares[place, second_place] += sign * second_sign * part
+    return squares, pull, count
+
+
+def settled_moments(block: Problem, space: Space, steps: Sequence[Floats], basis: Floats) -> tuple[Floats, Floats]:
+    """The moments that `rank.factorise` asks for, of the settled constraints."""
+    cross, squares = np.zeros_like(basis), np.zeros((basis.shape[1],) * 2)
+    for group in constraints(block, space):
+        multiplier = _settled(group, space, steps)
+        rows = np.flatnonzero(multiplier)
+        Z, multiplier = group.Z[rows], multiplier[rows]
+        along = Z @ space.between(basis, group.own, group.other)
+        squares += gram(along, multiplier)
+        for place, sign in space.places(group.own, group.other):
+            cross[place] += sign * (Z.T @ (along * multiplier[:, None]))
+    return cross, squares
+
+
+def _moving(block: Problem, space: Space, basis: Floats) -> Iterator[tuple[Constraints, NDArray[np.bool_], Floats]]:
+    """Each group, which of its constraints some vector of `basis` moves, and those in the basis's coordinates."""
+    for group in constraints(block, space):
+        reduced = clean_product(group.Z, space.between(basis, group.own, group.other))
+        moves = reduced.any(axis=1)
+        yield group, moves, reduced[moves]
+
+
+def worst_constraints(block: Problem, space: Space, basis: Floats, point: Floats, count: int) -> list[Any]:
+    """Up to `count` distinct constraints that `basis` moves but on which ``basis @ point`` gains nothing.
+
+    Each comes as (its gain, from -1 to 0; a key that its repeats share; the constraint).
+    """
+    found: list[Any] = []
+    probe = np.random.default_rng(0).random(len(point))
+    for group, moves, reduced in _moving(block, space, basis):
+        gain = reduced @ point / np.maximum(abs(reduced) @ abs(point), np.finfo(float).tiny)
+        failing = np.flatnonzero(gain <= _LEAST_GAIN)
+        keys, first = np.unique((reduced[failing] * probe).sum(axis=1), return_index=True)
+        # A shuffle spreads the choice among constraints that fail equally.
+        order = np.random.default_rng(0).permutation(len(keys))
+        order = order[np.argsort(gain[failing[first[order]]], kind="stable")[:count]]
+        chosen = failing[first[order]]
+        rows = np.zeros((len(chosen), len(basis)))
+        for place, sign in space.places(group.own, group.other):
+            rows[:, place] = sign * dense(group.Z[np.flatnonzero(moves)[chosen]])
+        found = sorted([*found, *zip(gain[chosen], keys[order], rows, strict=True)], key=lambda item: item[0])[:count]
+    return [(gain, key, row.copy()) for gain, key, row in found]
+
+
+def moved_sums(block: Problem, space: Space, basis: Floats) -> tuple[Floats, Floats, int, int]:
+    """About the constraints that `basis` moves, as rows b of unit size in its coordinates.
+
+    Returns sum(b b'); the sum of the signs of those that one vector alone moves; their number; and that of the rest.
+    """
+    rank = basis.shape[1]
+    squares, lone_signs, moved, still = np.zeros((rank, rank)), np.zeros(rank), 0, 0
+    for _, moves, reduced in _moving(block, space, basis):
+        reduced /= abs(reduced).max(axis=1, keepdims=True)
+        squares += reduced.T @ reduced
+        lone_signs += np.sign(reduced[np.count_nonzero(reduced, axis=1) == 1]).sum(axis=0)
+        moved, still = moved + len(reduced), still + len(moves) - len(reduced)
+    return squares, lone_signs, moved, still
+
+
+def sign_counts(block: Problem, space: Space) -> Floats:
+    """Each class's share of the positive and of the negative values of each free column: (2, columns, classes)."""
+    Z, shares = design(block.X, np.zeros_like(space.center), False, space.columns), class_shares(block)
+    return np.array([(Z > 0).T @ shares, (Z < 0).T @ shares])
+
+
+def constraint_matrices(block: Problem, space: Space) -> list[Any]:
+    """The block's constraints, as SciPy sparse arrays."""
+    from scipy import sparse
+
+    signs = np.eye(space.n_classes)[:, 1:]
+    return [
+        sparse.kron(signs[[group.own]] - signs[[group.other]], sparse.csr_array(group.Z), format="csr")
+        for group in constraints(block, space)
+    ]

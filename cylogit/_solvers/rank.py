@@ -1,0 +1,88 @@
+"""Which columns of a matrix A depend on earlier ones, from sums over its rows alone."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cylogit._matrix import Floats
+
+DOUBTFUL_PIVOT = 1e-8  # a column with less of its sum of squares unexplained is beyond what A'A resolves
+_ROUNDING = 1e-9  # a sum this small beside its terms is zero
+_LEAF = 24
+
+
+class Factors(NamedTuple):
+    root: Floats  # (k, rank), with (A root)' (A root) = I, and zero in the rows of the dependent columns
+    null: Floats  # (k, k - rank), with A null = 0: each dependent column less its expression in the others
+    dependent: NDArray[np.bool_]
+
+
+def clean_product(left: Floats, right: Floats) -> Floats:
+    """left @ right, with exact zeros where the terms cancel."""
+    product = left @ right
+    product[abs(product) <= _ROUNDING * (abs(left) @ abs(right))] = 0
+    return product
+
+
+def whiten(gram: Floats, floor: Floats) -> tuple[Floats, NDArray[np.bool_]]:
+    """Gram-Schmidt in order, skipping each column whose unexplained sum of squares is at most its `floor`.
+
+    Returns R of shape (k, rank) with R' gram R = I, and which columns were kept.
+    """
+    k = len(gram)
+    if k <= _LEAF:
+        vectors, kept = np.eye(k), np.zeros(k, dtype=bool)
+        rest = gram.copy()
+        for j in range(k):
+            kept[j] = rest[j, j] > floor[j]
+            if kept[j]:
+                shares = rest[j, j + 1 :] / rest[j, j]
+                rest[j + 1 :, j + 1 :] -= rest[j + 1 :, j, None] * shares
+                vectors[:, j + 1 :] -= vectors[:, j, None] * shares
+        return vectors[:, kept] / np.sqrt(rest.diagonal()[kept]), kept
+    half = k // 2
+    first, first_kept = whiten(gram[:half, :half], floor[:half])
+    overlap = first.T @ gram[:half, half:]
+    second, second_kept = whiten(gram[half:, half:] - overlap.T @ overlap, floor[half:])
+    root = np.block([[first, -first @ (overlap @ second)], [np.zeros((k - half, first.shape[1])), second]])
+    return root, np.concatenate([first_kept, second_kept])
+
+
+def factorise(gram: Floats, moments: Callable[[Floats], tuple[Floats, Floats]], noise: Floats | None = None) -> Factors:
+    """Split the columns of A, given gram = A'A, into independent ones and those that earlier ones explain.
+
+    A'A squares the condition number, so columns that look dependent get a second look at the rows:
+    ``moments(N)`` returns A'(AN) and (AN)'(AN). `noise` is the norm of each column's rounding errors; it is 1e-11 of
+    the column by default, the tolerance of R's glm.
+    """
+    norms = np.sqrt(gram.diagonal())
+    root, kept = whiten(gram, DOUBTFUL_PIVOT * gram.diagonal())
+    doubtful = np.flatnonzero(~kept)
+    # Each doubtful column, less its regression on the kept columns.
+    residuals = -root @ (root.T @ gram[:, doubtful])
+    residuals[doubtful, np.arange(len(doubtful))] = 1
+    if norms[doubtful].any():
+        cross, squares = moments(residuals)
+        missed = root.T @ cross
+        residuals -= root @ missed
+        squares = squares - missed.T @ missed
+        rounding = (1e-11 * norms if noise is None else noise) @ abs(residuals)
+        extra, revived = whiten(squares, np.maximum(rounding**2, 1e-13 * squares.diagonal()))
+        root = np.hstack([root, residuals @ extra])
+        residuals = (residuals - residuals @ extra @ (extra.T @ squares))[:, ~revived]
+        kept[doubtful[revived]] = True
+        terms = abs(residuals) * norms[:, None]
+        residuals[kept[:, None] & (terms <= _ROUNDING * terms.max(axis=0))] = 0
+    return Factors(root, residuals, ~kept)
+
+
+def factorise_rows(A: Floats) -> Factors:
+    """`factorise` for a matrix that is at hand."""
+
+    def moments(directions: Floats) -> tuple[Floats, Floats]:
+        along = A @ directions
+        return A.T @ along, along.T @ along
+
+    return factorise(A.T @ A, moments)
