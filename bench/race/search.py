@@ -146,7 +146,7 @@ def search(heat: Heat, problem: Problem, favourite: str) -> list[Run]:
     for run in contenders(heat.ranking()):
         looser = heat.loosen(heat.loosen(run, 10**0.5, steps=1), 10**0.25, steps=1)
         looser.seconds = min(looser.seconds, run.seconds)  # it does no more work; the rest is noise
-    return retime(heat, [run.setting for run in contenders(heat.ranking())])
+    return retime(heat, contenders(heat.ranking()))
 
 
 def contenders(ranking: list[Run]) -> list[Run]:
@@ -160,16 +160,20 @@ def unconverted(runs: list[Run]) -> list[Run]:
     return [run for run in runs if not run.setting.converted]
 
 
-def with_other_threads(runs: list[Run]) -> list[Setting]:
-    """Return the runs' settings, and the fastest one's on both one thread and all."""
-    settings, first = [run.setting for run in runs], runs[0].setting
-    if PEERS[first.entrant].threaded:
-        tried = {s.threads for s in settings if (s.entrant, s.converted) == (first.entrant, first.converted)}
-        settings += [replace(first, threads=threads) for threads in {1, CORES} - tried]
-    return settings
+def with_other_threads(runs: list[Run]) -> list[Run]:
+    """Add the fastest run's setting on one thread or on all, whichever is missing."""
+    first = runs[0].setting
+    tried = {s.threads for run in runs if ((s := run.setting).entrant, s.converted) == (first.entrant, first.converted)}
+    missing = {1, CORES} - tried if PEERS[first.entrant].threaded else set()
+    return runs + [Run(replace(first, threads=threads)) for threads in missing]
 
 
-def retime(heat: Heat, settings: list[Setting]) -> list[Run]:
-    """Time known settings thoroughly, tightening any that no longer count; the fastest first."""
-    runs = [heat.tighten(heat.run(setting, THOROUGH), thorough=True) for setting in settings]
+def retime(heat: Heat, earlier: list[Run]) -> list[Run]:
+    """Time earlier runs thoroughly, tightening any that no longer count; the fastest first."""
+    runs = []
+    for before in earlier:
+        run = heat.run(before.setting, THOROUGH, min(3 * before.seconds + 2, LONGEST_RUN))
+        if run.seconds > 1.5 * before.seconds:  # it may have been disturbed
+            run = min(run, heat.run(before.setting, THOROUGH), key=lambda run: run.seconds)
+        runs.append(heat.tighten(run, thorough=True))
     return sorted(filter(heat.counts, runs), key=lambda run: run.seconds)

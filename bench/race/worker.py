@@ -9,6 +9,7 @@ import importlib
 import importlib.metadata
 import importlib.util
 import json
+import logging
 import os
 import signal
 import sys
@@ -107,6 +108,7 @@ def main(name: str) -> None:
     else:
         version = importlib.metadata.version(entrant.package)
         warnings.simplefilter("ignore")
+        logging.disable()
     print(json.dumps(version), file=replies, flush=True)
     serve(lib, replies)
 
