@@ -1,0 +1,124 @@
+# Rows in any order, centred and padded, a few steps before they are needed. Needs design.pxi and online_weights.pxi.
+
+cdef enum:
+    READ_AHEAD = 2  # rows
+    RING = 4  # rows held at a time: a power of two above READ_AHEAD
+    FETCH_AHEAD = 10  # rows on their way from memory
+    LINE = 64  # bytes that one prefetch brings
+    MOST_FETCHED = 2048  # bytes of a row; the CPU finds the rest by itself
+
+cdef struct Source:
+    Design X
+    const double* y
+    const double* weight  # NULL when they are all 1
+    const Py_ssize_t* order
+    Py_ssize_t n_rows
+    const double* center  # one value a column
+    const Py_ssize_t* centered  # the columns whose centre is not 0
+    Py_ssize_t n_centered
+    const int32_t* places  # for each column, 1 + its place in `centered`, or 0
+    int32_t* spare_columns
+    double* spare_values
+
+
+cdef inline void fetch_bytes(const void* start, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t at = 0
+    count = min(count, <Py_ssize_t> MOST_FETCHED)
+    while at < count:
+        prefetch(<const char*> start + at)
+        at += LINE
+    prefetch(<const char*> start + count - 1)
+
+
+cdef inline void fetch_row(const Source* source, Py_ssize_t position) noexcept nogil:
+    """Ask memory for a row, and for where a later sparse row starts."""
+    cdef const Design* X = &source.X
+    cdef Py_ssize_t start, count, index_size, row = source.order[position]
+    prefetch(source.y + row)
+    if source.weight != NULL:
+        prefetch(source.weight + row)
+    if not X.sparse:
+        fetch_bytes(X.data + row * X.row_stride * X.item_size, X.n_columns * X.item_size)
+        return
+    if position + FETCH_AHEAD < source.n_rows:
+        prefetch(<const char*> X.indptr + source.order[position + FETCH_AHEAD] * (8 if X.wide_indptr else 4))
+    start, index_size = row_start(X, row), 8 if X.wide_indices else 4
+    count = row_start(X, row + 1) - start
+    fetch_bytes(<const char*> X.indices + start * index_size, count * index_size)
+    if not X.all_ones:
+        fetch_bytes(X.data + start * X.item_size, count * X.item_size)
+
+
+cdef Py_ssize_t list_sparse(const Source* source, Py_ssize_t index, int32_t* columns, double* values) noexcept nogil:
+    """The centred columns first, stored in the row or not, and then its other entries."""
+    cdef SparseRow stored = sparse_row(&source.X, index, source.spare_columns, source.spare_values)
+    cdef Py_ssize_t k, place, count = source.n_centered
+    if count == 0:
+        for k in range(stored.count):
+            columns[k], values[k] = stored.columns[k], value_at(stored, k)
+        return stored.count
+    for k in range(count):
+        columns[k], values[k] = <int32_t> source.centered[k], -source.center[source.centered[k]]
+    for k in range(stored.count):
+        place = source.places[stored.columns[k]]
+        columns[count], values[count] = stored.columns[k], 0
+        values[place - 1 + (count + 1) * (place == 0)] += value_at(stored, k)  # no branch to mispredict
+        count += place == 0
+    return count
+
+
+cdef Py_ssize_t list_nonzeros(Py_ssize_t n_columns, int32_t* columns, double* values) noexcept nogil:
+    cdef Py_ssize_t j, count = 0
+    cdef double value
+    for j in range(n_columns):
+        value = values[j]
+        columns[count], values[count] = <int32_t> j, value
+        count += (bits_of(value) << 1) != 0
+    return count
+
+
+cdef inline void read_row(const Source* source, Py_ssize_t position, Row* row, Bank* bank,
+                          Layout layout) noexcept nogil:
+    cdef Py_ssize_t k, index = source.order[position]
+    row.label = source.y[index]
+    row.weight = 1 if source.weight == NULL else source.weight[index]
+    if layout == DENSE or not source.X.sparse:
+        read_rows(&source.X, &index, 1, source.center, row.values, 0)
+        row.count = source.X.n_columns
+        if layout == DENSE:
+            return
+        row.count = list_nonzeros(row.count, row.columns, row.values)
+    else:
+        row.count = list_sparse(source, index, row.columns, row.values)
+        for k in range(row.count):
+            if layout == SPARSE:
+                prefetch(bank.z + row.columns[k] * bank.step)
+            else:
+                fetch_bytes(bank.z + row.columns[k] * bank.step, 8 * bank.step)
+    for k in range(LANES):
+        row.columns[row.count + k], row.values[row.count + k] = <int32_t> bank.n_features, 0
+
+
+cdef Py_ssize_t longest_row(const Source* source) noexcept nogil:
+    cdef Py_ssize_t i, longest = 0
+    if not source.X.sparse:
+        return source.X.n_columns
+    for i in range(source.X.n_rows):
+        longest = max(longest, row_start(&source.X, i + 1) - row_start(&source.X, i))
+    return longest + source.n_centered
+
+
+cdef inline uint64_t mixed(uint64_t counter) noexcept nogil:
+    """The output function of the SplitMix64 generator."""
+    counter = (counter ^ (counter >> 30)) * 0xBF58476D1CE4E5B9ULL
+    counter = (counter ^ (counter >> 27)) * 0x94D049BB133111EBULL
+    return counter ^ (counter >> 31)
+
+
+cdef void permute(Py_ssize_t* rows, Py_ssize_t count, uint64_t counter) noexcept nogil:
+    """Fisher and Yates's shuffle."""
+    cdef Py_ssize_t i, j
+    for i in range(1, count):
+        counter += 0x9E3779B97F4A7C15ULL
+        j = <Py_ssize_t> (<int64_t> (mixed(counter) >> 12) * ((i + 1) * 2.0 ** -52))
+        rows[i], rows[j] = rows[j], rows[i]

@@ -1,0 +1,182 @@
+"""Stochastic gradient descent, one block of rows at a time. A fit and a stream both go through `Learner.learn`."""
+
+import math
+from threading import RLock
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from cylogit._kernels import online, scan
+from cylogit._matrix.forms import Csr, Floats, Problem
+from cylogit._solvers.spec import NonFiniteError
+from cylogit._solvers.stochastic_state import CENTER_SAMPLE, Bank, Centers, Rows, saved_array
+
+
+class Rule(NamedTuple):
+    """How rows change the weights. It may differ from one block to the next."""
+
+    learning_rate: str = "auto"
+    eta0: float = 0.01  # for "optimal", the alpha of its step
+    power_t: float = 0.5
+    l1: float = 0.0  # alpha * l1_ratio
+    l2: float = 0.0
+    batch_size: int = 1
+    average_from: int = 0  # the first row of a plain average, counted from 1; 0 for none
+    fit_intercept: bool = True
+    shuffle: bool = False
+
+    @property
+    def form(self) -> tuple[bool, bool]:
+        """Whether the weights are adaptive, and averaged. A learner serves the rules of one form."""
+        adaptive = self.learning_rate == "auto"
+        return adaptive, adaptive or self.average_from > 0
+
+
+class Learner:
+    """Everything that learning goes on from. The weights act on X minus the centres."""
+
+    def __init__(self, n_features: int, n_outputs: int, form: tuple[bool, bool], seed: int) -> None:
+        self.form, self.seed = form, seed
+        self.coef = Bank(n_features, n_outputs, *form)
+        self.intercept = Bank(1, n_outputs, *form, by_field=n_outputs == 1)
+        self.centers = Centers.at(n_features, [], [], np.empty((0, 0)) if form[0] else None)
+        self.progress = np.zeros(3)  # rows seen, updates made, and the rows' summed 1 - P(true class)
+        self.lock = RLock()  # for callers that learn and predict on several threads
+
+    @property
+    def n_rows_seen(self) -> int:
+        return int(self.progress[0])
+
+    def coefficients(self, averaged: bool = True) -> tuple[Floats, Floats]:
+        """The model for X itself: (n_outputs, n_features) and (n_outputs,)."""
+        return self.coef.read(None, averaged).T, self.intercepts(averaged)
+
+    def intercepts(self, averaged: bool = True) -> Floats:
+        return self.intercept.read(None, averaged)[0] - self._score_of(self.centers, averaged)
+
+    def _score_of(self, centers: Centers, averaged: bool) -> Floats:
+        weights = self.coef.read(centers.columns, averaged)
+        return np.einsum("j,jk->k", centers.values[centers.columns], weights)
+
+    def assign(self, coef: Floats, intercept: Floats) -> None:
+        """Go on from this model, as if it were both the latest and the average."""
+        with np.errstate(all="ignore"):
+            self.coef.assign(coef.T, coef.T)
+            self._assign_intercepts(intercept, intercept)
+
+    def _assign_intercepts(self, latest: Floats, average: Floats) -> None:
+        self.intercept.assign(
+            latest + self._score_of(self.centers, False), average + self._score_of(self.centers, True)
+        )
+
+    def start_from(self, coef: Floats, intercept: Floats, problem: Problem, rows: Rows, rule: Rule) -> None:
+        """Give a new learner its first model. Adaptive steps first learn their sizes from a pass over the rows, since
+        they would otherwise take each feature's first values for a change of scale, and shrink its weight."""
+        if self.coef.adaptive and coef.any():
+            progress = self.progress[:2].copy()
+            self.learn(problem, rows, rule)
+            self.coef.forget_average()
+            self.intercept.forget_average()
+            self.progress[:2] = progress
+        self.assign(coef, intercept)
+
+    def shuffled(self, rows: Rows) -> Rows:
+        """An order that depends only on the seed and on how many rows have been seen."""
+        rows = rows.copy()
+        online.shuffle(rows, self.seed, self.n_rows_seen)
+        return rows
+
+    def learn(self, problem: Problem, rows: Rows, rule: Rule) -> tuple[float, float]:
+        """One pass over these rows. Return the sums of their weighted losses, each before its update, and weights.
+
+        After an exception the learner is of no use until it is rolled back.
+        """
+        self.coef.arrange(by_field=problem.n_classes == 2 and not isinstance(problem.X, Csr))
+        if rule.shuffle and len(rows) > 1:
+            rows = self.shuffled(rows)
+        n_early = 0
+        if self.centers.sample is not None and rule.fit_intercept:
+            n_early = self._sample_centers(problem, rows, rule.batch_size)
+        loss, weight = self._run(problem, rows[:n_early], rule) if n_early else (0.0, 0.0)
+        if n_early:
+            self._recenter(self.centers.medians())
+        if n_early < len(rows):
+            later_loss, later_weight = self._run(problem, rows[n_early:], rule)
+            loss, weight = loss + later_loss, weight + later_weight
+        return loss, weight
+
+    def _run(self, problem: Problem, rows: Rows, rule: Rule) -> tuple[float, float]:
+        loss, weight = online.learn(self, rule, problem, rows)
+        if math.isnan(loss):
+            raise NonFiniteError
+        return loss, weight
+
+    def _sample_centers(self, problem: Problem, rows: Rows, batch_size: int) -> int:
+        """Add rows to the centres' sample. Return after how many rows the centres become final, or 0 if not yet."""
+        assert self.centers.sample is not None
+        wanted = CENTER_SAMPLE - len(self.centers.sample)
+        weighted = np.arange(min(wanted, len(rows))) if problem.weight is None else problem.weight[rows].nonzero()[0]
+        weighted = weighted[:wanted]
+        if not len(weighted):
+            return 0
+        if wanted == CENTER_SAMPLE:
+            self._recenter(Centers.of_row(problem.X, rows[weighted[0]]))
+        self.centers = self.centers.sampled(problem.X, rows[weighted])
+        return 0 if len(weighted) < wanted else (int(weighted[-1]) // batch_size + 1) * batch_size
+
+    def _recenter(self, centers: Centers) -> None:
+        """Change the centres, and no prediction."""
+        with np.errstate(all="ignore"):
+            intercepts = self.intercepts(False), self.intercepts(True)
+            self.centers = centers
+            self._assign_intercepts(*intercepts)
+
+    def check_finite(self, features: Any = None) -> None:
+        """Raise NonFiniteError if the last update overflowed, which no later score was there to show."""
+        cells = self.coef.cells if features is None else self.coef.cells[features]
+        if math.isnan(scan.least_sign(cells) + scan.least_sign(self.intercept.cells)):
+            raise NonFiniteError
+
+    def to_plain(self) -> dict[str, Any]:
+        """The state as arrays and values that are the same in every build."""
+        return {
+            "form": self.form,
+            "seed": self.seed,
+            "progress": self.progress.copy(),
+            "coef": self.coef.to_plain(),
+            "intercept": self.intercept.to_plain(),
+            "centers": self.centers.to_plain(),
+        }
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> Self:
+        n_features, n_outputs = np.shape(plain["coef"]["fields"][0])
+        adaptive, averaged = map(bool, plain["form"])
+        learner = cls(n_features, n_outputs, (adaptive, averaged or adaptive), int(plain["seed"]) % 2**64)
+        learner.progress = np.abs(saved_array(plain["progress"], learner.progress.shape))
+        learner.coef.restore(plain["coef"])
+        learner.intercept.restore(plain["intercept"])
+        learner.centers = Centers.from_plain(n_features, plain["centers"])
+        return learner
+
+
+class Checkpoint:
+    """What one pass over a problem can change in a learner. For a few sparse rows, that is only their features."""
+
+    def __init__(self, learner: Learner, problem: Problem, rule: Rule) -> None:
+        X, coef = problem.X, learner.coef
+        self.features = None
+        if isinstance(X, Csr) and len(X.indices) < coef.n_features and not online.may_fold(learner, rule, X.shape[0]):
+            self.features = np.concatenate((X.indices, learner.centers.columns))
+        self._learner, self._centers = learner, learner.centers
+        self._cells = coef.cells.copy("K") if self.features is None else coef.cells[self.features]
+        self._small = learner.intercept.cells, coef.clock, learner.intercept.clock, learner.progress
+        self._saved = [array.copy() for array in self._small]
+
+    def roll_back(self) -> None:
+        cells = self._learner.coef.cells
+        cells[slice(None) if self.features is None else self.features] = self._cells
+        cells[self._learner.coef.n_features :] = 0  # the spare features take part in every vector
+        self._learner.centers = self._centers
+        for array, saved in zip(self._small, self._saved, strict=True):
+            array[:] = saved

@@ -1,0 +1,112 @@
+"""The epochs of a stochastic fit, and when they stop."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from cylogit._kernels import online
+from cylogit._matrix.forms import Csr, Floats, Problem
+from cylogit._matrix.rowwise import _take as take_rows
+from cylogit._matrix.scores import scores
+from cylogit._solvers.spec import NonFiniteError
+from cylogit._solvers.stochastic import Learner, Rule
+from cylogit._solvers.stochastic_state import Rows
+
+_LEAST_ADAPTIVE_STEP = 1e-6
+_LARGEST_COPY = 2**30  # bytes
+
+
+class Block(NamedTuple):
+    """Rows that are in memory together."""
+
+    problem: Problem
+    rows: Rows  # those to learn from
+
+
+class Stopping(NamedTuple):
+    max_iter: int
+    tol: float | None
+    n_iter_no_change: int
+
+
+class History(NamedTuple):
+    losses: list[float]
+    validation_scores: list[float]
+    converged: bool
+
+
+def run_epochs(
+    learner: Learner,
+    blocks: Callable[[], Iterable[Block]],
+    rule: Rule,
+    stopping: Stopping,
+    validate: Callable[[Floats, Floats], float] | None = None,
+    report: Callable[[float], object] = float,
+) -> History:
+    """Learn from `blocks()`, which gives each epoch's blocks in order, until the objective stops falling.
+
+    With `validate`, which scores coefficients and intercepts on held-out rows, until that score stops rising.
+    `report` gets each epoch's mean loss.
+    """
+    losses: list[float] = []
+    validation_scores: list[float] = []
+    best, n_stalls = math.inf, 0
+    while len(losses) < stopping.max_iter:
+        sums = [learner.learn(*block, rule) for block in blocks()]
+        losses.append(sum(loss for loss, _ in sums) / sum(weight for _, weight in sums))
+        report(losses[-1])
+        if validate is not None:
+            validation_scores.append(validate(*learner.coefficients()))
+        if stopping.tol is None:
+            continue
+        cost = losses[-1] + _penalty(learner, rule) if validate is None else -validation_scores[-1]
+        n_stalls = n_stalls + 1 if cost > best - stopping.tol else 0
+        best = min(best, cost)
+        if n_stalls >= stopping.n_iter_no_change:
+            if rule.learning_rate != "adaptive" or rule.eta0 <= _LEAST_ADAPTIVE_STEP:
+                return History(losses, validation_scores, True)
+            rule, n_stalls = rule._replace(eta0=rule.eta0 / 5), 0
+    return History(losses, validation_scores, False)
+
+
+def _penalty(learner: Learner, rule: Rule) -> float:
+    if not (rule.l1 or rule.l2):
+        return 0.0
+    weights = learner.coef.read(averaged=False).ravel()
+    with np.errstate(all="ignore"):
+        return float(rule.l2 / 2 * np.einsum("i,i", weights, weights) + (rule.l1 and rule.l1 * np.abs(weights).sum()))
+
+
+def by_rows(problem: Problem) -> Problem:
+    """The problem with each row's values side by side, where a copy is affordable: shuffled rows load far faster."""
+    X = problem.X
+    if isinstance(X, Csr) or X.strides[1] == X.itemsize or X.nbytes > _LARGEST_COPY:
+        return problem
+    return problem._replace(X=np.ascontiguousarray(X))
+
+
+def hold_out(problem: Problem, fraction: float, seed: int) -> tuple[Block, Problem]:
+    """Split off that share of each class's weighted rows, at random, but never its last row."""
+    rows = np.arange(len(problem.y)) if problem.weight is None else np.flatnonzero(problem.weight)
+    online.shuffle(rows, seed, 2**64 - 1)
+    classes = problem.y[rows].astype(np.uint16)
+    rows, counts = rows[classes.argsort(kind="stable")], np.bincount(classes)
+    is_held = np.zeros(len(problem.y), bool)
+    for start, count in zip(counts.cumsum() - counts, counts, strict=True):
+        is_held[rows[start : start + max(0, min(count - 1, math.ceil(fraction * count)))]] = True
+    held = np.flatnonzero(is_held)
+    if not len(held):
+        raise ValueError("early_stopping has no rows to hold out: it needs a class with at least 2 rows.")
+    X, y, weight = (take_rows(values, held) for values in (problem.X, problem.y, problem.weight))
+    return Block(problem, np.flatnonzero(~is_held)), Problem(X, y, problem.n_classes, weight)
+
+
+def accuracy(problem: Problem, n_threads: int, coef: Floats, intercept: Floats) -> float:
+    """The weighted share of rows whose likeliest class is their own."""
+    margins = scores(problem.X, coef, intercept, n_threads)
+    if not np.isfinite(margins).all():
+        raise NonFiniteError
+    predicted = margins[:, 0] >= 0 if problem.n_classes == 2 else margins.argmax(axis=1)
+    return float(np.average(predicted == problem.y, weights=problem.weight))
