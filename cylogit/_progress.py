@@ -1,5 +1,7 @@
 """Progress bars, which cost nothing unless asked for."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Protocol, Self
 
 
@@ -37,3 +39,8 @@ def progress_bar(verbose: int, title: str, total: int | None = None, unit: str =
 
     layout = "{desc}: {elapsed}{postfix}" if total is None else None
     return tqdm(desc=title, total=total, unit=unit, miniters=0, bar_format=layout)
+
+
+def ticking(bar: Bar) -> Callable[[], object] | None:
+    """The heartbeat that keeps a bar's clock running during one long fit."""
+    return None if isinstance(bar, _NoBar) else partial(bar.update, 0)

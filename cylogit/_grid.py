@@ -1,0 +1,100 @@
+"""The values of C along a path: the user's own, or a grid that spans the data's range of useful penalties."""
+
+from collections.abc import Sequence
+from math import ceil, inf, log10, sqrt
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from cylogit._input.arrays import read_numbers
+from cylogit._input.parameters import integer
+from cylogit._matrix import Csr, Floats, Problem
+from cylogit._solvers import NonFiniteError, Penalty, Settings, null_C
+
+LEAST_SPAN = 100  # the last C over the first
+BLOCK_ENTRIES = 1 << 16
+
+
+def read_Cs(Cs: Any) -> Floats | int | None:
+    """The given values, as a new array; or how many to make, where None leaves that open too."""
+    if Cs is None:
+        return None
+    if isinstance(Cs, Integral):
+        return integer("Cs", Cs, 1)
+    values = read_numbers(Cs, "Cs").astype(float)
+    if values.ndim != 1 or not values.size or not (values > 0).all():
+        raise ValueError(f"Cs must be a count, or a list of positive numbers; got {Cs!r}.")
+    return values
+
+
+def make_grid(
+    count: int | None, problem: Problem, penalty: Penalty, l1_ratios: Sequence[float], settings: Settings
+) -> Floats:
+    """Ascending geometric steps, from where each penalty leaves almost nothing to where it takes almost nothing.
+
+    With h the loss's curvature along a column, ridge keeps the share C h / (1 + C h) of its coefficient, and the lasso
+    admits even a column of noise, whose gradient is about sqrt(h), at C = 1 / sqrt(h).
+    """
+    n_rows, n_features = problem.X.shape
+    total = n_rows if problem.weight is None else float(problem.weight.sum())
+    n_rows = max(total, n_rows if problem.weight is None else np.count_nonzero(problem.weight))  # as if repeated
+    curvature = _null_variance(problem, total) * column_squares(problem, settings.fit_intercept)
+    factor = np.ones(n_features) if penalty.factor is None else penalty.factor
+    shrunk = (curvature > 0) & (factor > 0)
+    if shrunk.any():
+        curvature, factor = curvature[shrunk], factor[shrunk]
+    else:  # C changes nothing
+        curvature = factor = np.ones(1)
+    # With more columns than rows the classes separate, and a weak penalty only buys slow fits of noise.
+    reach, share = (1e4, 0.05) if n_rows > len(curvature) else (1e2, 0.5)
+    ridge_curvature = curvature / factor
+    ridge_first = 0.01 / np.hypot.reduce(ridge_curvature)
+    ridge_last = reach / _lower_quantile(ridge_curvature, share)
+    lasso_last = sqrt(reach * n_rows / total) / _lower_quantile(np.sqrt(curvature) / factor, share)
+    lasso_first = null_C(problem, penalty._replace(l1_ratio=1.0), settings) if any(l1_ratios) else inf
+    first = min(
+        ratio * lasso_first * (1 - 1e-12) if ratio and lasso_first < inf else ridge_first for ratio in l1_ratios
+    )
+    last = max(LEAST_SPAN * first, *(ratio * lasso_last + (1 - ratio) * ridge_last for ratio in l1_ratios))
+    if not 0 < first < last < inf:
+        raise ValueError("The columns of X are too large or too small to make a grid of C from. Rescale them.")
+    if count is None:
+        count = min(max(16, ceil(2 * (log10(last) - log10(first)))), 100)
+    return np.geomspace(first, last, count)
+
+
+def _lower_quantile(values: Floats, share: float) -> float:
+    rank = int(share * (len(values) - 1))
+    return float(np.partition(values, rank)[rank])
+
+
+def _null_variance(problem: Problem, total: float) -> float:
+    """The mean over the classes of p (1 - p), where p is a class's share of the weight."""
+    if problem.n_classes == 2:
+        events = float(problem.y.sum() if problem.weight is None else (problem.y * problem.weight).sum()) / total
+        return events * (1 - events)
+    shares = np.bincount(problem.y.astype(np.intp), problem.weight) / total
+    return float((shares * (1 - shares)).mean())
+
+
+def column_squares(problem: Problem, centred: bool) -> Floats:
+    """sum_i weight_i * (x_ij - mean_j)^2 for each column; 0 where that is only rounding."""
+    X = problem.X
+    weight = np.ones(X.shape[0]) if problem.weight is None else problem.weight
+    total = weight.sum()
+    with np.errstate(all="ignore"):
+        if isinstance(X, Csr):
+            weights, p = weight.repeat(np.diff(X.indptr)), X.shape[1]
+            mean = np.bincount(X.indices, weights * X.data, p) / total * centred
+            squares = np.bincount(X.indices, weights * (X.data - mean[X.indices]) ** 2, p)
+            rest = total - np.bincount(X.indices, weights, p)
+            squares = squares + np.where(rest > 1e-12 * total, rest, 0) * mean**2
+        else:
+            step = max(1, BLOCK_ENTRIES // X.shape[1])
+            blocks = [slice(i, i + step) for i in range(0, len(X), step)]
+            mean = sum(weight[b] @ X[b] for b in blocks) / total * centred
+            squares = sum(weight[b] @ (X[b] - mean) ** 2 for b in blocks)
+        if not np.isfinite(squares).all():
+            raise NonFiniteError
+        return np.where(squares > 1e-26 * total * mean**2, squares, 0)

@@ -1,0 +1,320 @@
+"""The exact fit, with its penalty chosen by cross-validation."""
+
+import sys
+from typing import Any, Self
+
+import numpy as np
+
+from cylogit._grid import make_grid, read_Cs
+from cylogit._input import Training, read_features, read_labels, read_offset, read_training, read_weights
+from cylogit._input.arrays import read_numbers
+from cylogit._input.parameters import choice, flag, integer, number
+from cylogit._input.schema import some_of
+from cylogit._input.vectors import read_counts
+from cylogit._matrix import Floats, Problem
+from cylogit._options import read_penalty, read_settings
+from cylogit._progress import progress_bar, ticking
+from cylogit._reports import bad_values_error, warn_of_failures
+from cylogit._solvers import NonFiniteError, Settings, Solution, solve
+from cylogit._solvers.separation import warn_if_separated
+from cylogit.estimators.base import LinearClassifier
+from cylogit.estimators.compatibility import UNSET, check_multi_class, check_unused, in_legacy_shapes, named_l1_ratios
+from cylogit.estimators.fold_paths import FoldPaths
+from cylogit.estimators.folds import is_splitter, make_folds, strata
+from cylogit.estimators.scoring import HeldOut, Metric, ScoredModel, read_scoring
+from cylogit.estimators.selection import Selection
+
+MOST_EXTENSIONS = 4  # of the default grid, by four values each
+
+
+class LogisticRegressionCV(LinearClassifier):
+    """`LogisticRegression` with C and l1_ratio chosen by cross-validation.
+
+    Parameters
+    ----------
+    Cs : int or array-like, optional
+        An array is used as given, in its order. A count makes a grid from the data. By default that grid has two
+        values a decade and at least 16, and it grows while larger values score clearly better.
+    l1_ratios : array-like
+        The values of `l1_ratio` to try.
+    cv : int, splitter or iterable of (train, test)
+        A count gives the folds of scikit-learn's ``StratifiedKFold``, or of ``GroupKFold`` if `fit` gets groups.
+    scoring : str or callable
+        The name of any scikit-learn scorer, or ``scorer(model, X, y)``; greater is better, and None is accuracy.
+        "neg_log_loss", "accuracy", "roc_auc" and "neg_brier_score" do not need scikit-learn.
+    rule : {"best", "1se"}
+        "1se" takes the smallest C whose mean score is within one standard error of the best, at the best ratio.
+    refit : bool
+        Whether to fit all rows with the chosen penalty. If not, the model is the mean of the folds' models, each at
+        its own best penalty; under "1se", at the chosen one.
+    fit_intercept, class_weight, penalty_factor, bounds, tol, max_iter, n_jobs, verbose
+        As for `LogisticRegression`. Class weights count in the fits, and not in the scores.
+    penalty, solver, dual, intercept_scaling, random_state, multi_class
+        As for `LogisticRegression`.
+    use_legacy_attributes : bool
+        Whether the attributes take scikit-learn's older shapes, with dicts by class.
+
+    Attributes
+    ----------
+    coef_, intercept_, classes_
+        As for `LogisticRegression`.
+    C_, l1_ratio_ : float
+        The chosen penalty.
+    Cs_, l1_ratios_ : ndarray
+        The values tried.
+    scores_, n_iter_ : ndarray of shape (n_folds, n_l1_ratios, n_Cs)
+    coefs_paths_ : ndarray of shape (n_folds, n_l1_ratios, n_Cs, len(coef_), n_features + fit_intercept)
+        Every fold's coefficients, with the intercept last.
+    at_edge_ : bool
+        Whether the best score is at an end of `Cs_`. A warning says so too, unless the score has levelled off.
+    converged_ : bool
+        Whether every fit reached its optimum.
+    """
+
+    C_: Any
+    Cs_: Floats
+    l1_ratios_: Floats
+    _scores: Floats
+
+    def __init__(
+        self,
+        Cs: Any = None,
+        *,
+        l1_ratios: Any = (0.0,),
+        cv: Any = 5,
+        scoring: Any = "neg_log_loss",
+        rule: str = "best",
+        refit: bool = True,
+        fit_intercept: bool = True,
+        class_weight: Any = None,
+        penalty_factor: Any = None,
+        bounds: Any = None,
+        tol: float = 1e-6,
+        max_iter: int = 100,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        penalty: str | None = UNSET,
+        solver: str = "auto",
+        dual: bool = False,
+        intercept_scaling: float = 1.0,
+        random_state: Any = None,
+        multi_class: str = "auto",
+        use_legacy_attributes: bool = False,
+    ) -> None:
+        self.Cs = Cs
+        self.l1_ratios = l1_ratios
+        self.cv = cv
+        self.scoring = scoring
+        self.rule = rule
+        self.refit = refit
+        self.fit_intercept = fit_intercept
+        self.class_weight = class_weight
+        self.penalty_factor = penalty_factor
+        self.bounds = bounds
+        self.tol = tol
+        self.max_iter = max_iter
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.penalty = penalty
+        self.solver = solver
+        self.dual = dual
+        self.intercept_scaling = intercept_scaling
+        self.random_state = random_state
+        self.multi_class = multi_class
+        self.use_legacy_attributes = use_legacy_attributes
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        groups: Any = None,
+        *,
+        offset: Any = None,
+        trials: Any = None,
+        **metadata: Any,
+    ) -> Self:
+        """Score every penalty on every fold, fit the chosen one, and return the model.
+
+        Parameters
+        ----------
+        X, y, sample_weight, offset, trials
+            As for `LogisticRegression.fit`. They count in the scores as well as in the fits.
+        groups : array-like of shape (n_samples,), optional
+            Rows with the same label stay in the same fold. A splitter is given them.
+        **metadata
+            For the splitter and the scorer, when scikit-learn's metadata routing is on.
+        """
+        Cs, l1_ratios = self._candidates()
+        settings = read_settings(self.fit_intercept, self.tol, self.max_iter, self.n_jobs)
+        rule, refit = choice("rule", self.rule, ("best", "1se")), flag("refit", self.refit)
+        legacy = flag("use_legacy_attributes", self.use_legacy_attributes)
+        integer("verbose", self.verbose)
+        check_unused(self)
+        extras = {"sample_weight": sample_weight, "offset": offset, "trials": trials}
+        training = read_training(X, y, class_weight=self.class_weight, n_jobs=self.n_jobs, **extras)
+        problem, classes, schema = training
+        check_multi_class(self.multi_class, problem.n_classes)
+        penalty = read_penalty(1.0, 0.0, self.penalty_factor, self.bounds, schema)
+        scorer = read_scoring(self.scoring, classes, name_all_classes=True)
+        truth = problem if self.class_weight is None else _without_class_weights(problem, y, sample_weight, trials)
+        for_splitter, for_scorer = self._route("fit", metadata, sample_weight, truth.weight, groups)
+        cv = self.cv
+        if is_splitter(cv):
+            cv = cv.split(X, y if trials is None else strata(truth), **for_splitter)
+        folds = make_folds(cv, truth, groups)
+        held_out = HeldOut(scorer, truth, classes, for_scorer, counts=trials is not None)
+        paths = FoldPaths(problem, folds, penalty, l1_ratios, held_out)
+        try:
+            selection = self._search(paths, Cs, settings)
+            paths.warn_of_absent_classes(classes)
+            selection.warn_of_doubts(grid_from_data=not isinstance(Cs, np.ndarray))
+            chosen = selection.choose(rule, not refit, preferred=paths.present.all(axis=1))
+            C, l1_ratio = _mean_of(paths.Cs[chosen.Cs]), _mean_of(np.take(l1_ratios, chosen.ratios))
+            penalty, mean = penalty._replace(C=C, l1_ratio=l1_ratio), paths.parameters[chosen].mean(axis=0)
+            fit = Solution(mean[:, :-1].copy(), mean[:, -1] * settings.fit_intercept)
+            if refit:
+                fit = solve(problem, penalty, settings, fit if paths.present[chosen.folds].all() else None)
+        except NonFiniteError:
+            raise bad_values_error(training) from None
+        if fit.suspect:
+            warn_if_separated(problem, penalty, settings, fit, schema.names)
+        failures = [*paths.failures.flat] + [fit.failure] * refit
+        warn_of_failures(failures)
+        results = {
+            "C_": C,
+            "l1_ratio_": l1_ratio,
+            "scores_": paths.scores,
+            "coefs_paths_": paths.parameters if settings.fit_intercept else paths.parameters[..., :-1],
+            "n_iter_": paths.n_iter,
+        }
+        self._set_fitted(
+            fit.coef,
+            fit.intercept,
+            classes,
+            schema,
+            uses_offset=offset is not None,
+            Cs_=paths.Cs,
+            l1_ratios_=np.array(l1_ratios),
+            at_edge_=selection.edge is not None,
+            converged_=not any(failures),
+            _scores=paths.scores,
+            **(in_legacy_shapes(results, classes, self.l1_ratios) if legacy else results),
+        )
+        return self
+
+    def _search(self, paths: FoldPaths, Cs: Floats | int | None, settings: Settings) -> Selection:
+        """Fit and score the grid. The default one grows for as long as larger values of C score clearly better."""
+        may_grow, title = Cs is None, type(self).__name__
+        if not isinstance(Cs, np.ndarray):
+            Cs = make_grid(Cs, paths.problem, paths.penalty, paths.l1_ratios, settings)
+        for _ in range(1 + MOST_EXTENSIONS):
+            with progress_bar(self.verbose, title, len(paths.folds) * len(paths.l1_ratios) * len(Cs)) as bar:
+                paths.add(Cs, settings._replace(heartbeat=ticking(bar)), bar)
+            selection = Selection(paths.scores, paths.Cs)
+            if not (may_grow and selection.edge == "upper" and selection.still_rising()):
+                break
+            Cs = Cs[-1] * (Cs[-1] / Cs[-2]) ** np.arange(1, 5)
+        return selection
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, **metadata: Any) -> float:
+        """Return the score that `scoring` names: by default, minus the mean log loss.
+
+        Parameters
+        ----------
+        X, y, sample_weight, offset
+            As for `LogisticRegression.score`.
+        **metadata
+            For the scorer, when scikit-learn's metadata routing is on.
+        """
+        coef, intercept = self._coefficients()
+        classes, schema = np.asarray(self.classes_), self._schema_for(coef)
+        scorer = read_scoring(self.scoring, classes, name_all_classes=False)
+        for_scorer = self._route("score", metadata, sample_weight, sample_weight, None)[1]
+        if self.scoring in (None, "accuracy") or (self._uses_offset and offset is None):  # the latter is an error
+            return super().score(X, y, sample_weight, offset=offset)
+        if not isinstance(scorer, Metric):
+            return float(scorer(ScoredModel().show(coef, intercept, classes, schema, offset), X, y, **for_scorer))
+        X = read_features(X, schema, type(self).__name__, self.n_jobs)
+        n_rows, n_classes = X.shape[0], len(classes)
+        y, weight = read_labels(y, n_rows, classes)[0], read_weights(sample_weight, n_rows)
+        truth = Problem(X, y, n_classes, weight, read_offset(offset, n_rows, n_classes))
+        try:
+            return float(scorer(truth, np.arange(n_rows), coef[None], intercept[None], self._count_threads())[0])
+        except NonFiniteError:
+            raise bad_values_error(Training(truth, classes, schema)) from None
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the held-out score against C, on `ax` or on new matplotlib axes, and return the axes."""
+        from cylogit import plots
+
+        self._coefficients()
+        name = "score" if callable(self.scoring) else self.scoring or "accuracy"
+        scores = self._scores[~np.isnan(self._scores).all(axis=(1, 2))]
+        return plots.validation_curve(self.Cs_, scores, self.l1_ratios_.tolist(), np.ravel(self.C_)[0], name, ax)
+
+    def get_metadata_routing(self) -> Any:
+        """Return the metadata that this model, its splitter and its scorer ask for, as scikit-learn reads it."""
+        from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
+
+        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
+        if is_splitter(self.cv):
+            router.add(splitter=self.cv, method_mapping=MethodMapping().add(caller="fit", callee="split"))
+        if callable(self.scoring):
+            calls = MethodMapping().add(caller="fit", callee="score").add(caller="score", callee="score")
+            router.add(scorer=self.scoring, method_mapping=calls)
+        return router
+
+    def _get_metadata_request(self) -> Any:
+        request = super()._get_metadata_request()
+        if is_splitter(self.cv):  # it asks for the groups itself
+            request.fit.requests.pop("groups", None)
+        return request
+
+    def _route(
+        self, method: str, metadata: dict[str, Any], sample_weight: Any, weight: Any, groups: Any
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The keyword arguments of the splitter and of the scorer: what they ask for, or else groups and `weight`."""
+        for_splitter = {} if groups is None else {"groups": groups}
+        for_scorer = {} if weight is None else {"sample_weight": weight}
+        sklearn = sys.modules.get("sklearn")
+        if sklearn is None or not sklearn.get_config()["enable_metadata_routing"]:
+            if metadata:
+                raise TypeError(f"{method} got {some_of(metadata)}, which it only takes with metadata routing enabled.")
+            return for_splitter, for_scorer
+        from sklearn.utils.metadata_routing import process_routing
+
+        given = metadata | for_splitter | ({} if sample_weight is None else {"sample_weight": sample_weight})
+        routed = process_routing(self, method, **given)
+        if method == "fit" and is_splitter(self.cv):
+            for_splitter = routed.splitter.split
+        return for_splitter, routed.scorer.score if hasattr(self.scoring, "get_metadata_routing") else for_scorer
+
+    def _candidates(self) -> tuple[Floats | int | None, list[float]]:
+        """Cs and l1_ratios, as `penalty` leaves them."""
+        Cs, ratios = read_Cs(self.Cs), None
+        if self.l1_ratios is not None:
+            listed = np.atleast_1d(read_numbers(self.l1_ratios, "l1_ratios"))
+            if listed.ndim != 1 or not listed.size:
+                raise ValueError(f"l1_ratios must list numbers from 0 to 1; got {self.l1_ratios!r}.")
+            ratios = [number("Each of l1_ratios", ratio, 0, 1, "[]") for ratio in listed.tolist()]
+        ratios = named_l1_ratios(self.penalty, ratios)
+        return (np.array([np.inf]), [0.0]) if ratios is None else (Cs, ratios)
+
+
+def _without_class_weights(problem: Problem, y: Any, sample_weight: Any, trials: Any) -> Problem:
+    """The rows as scores count them. Those of a class that has no weight stay out."""
+    n_rows = len(problem.y)
+    weight = read_weights(sample_weight, n_rows)
+    if trials is not None:
+        successes, failures = read_counts(y, trials, n_rows)
+        trials = successes + failures
+        return problem._replace(y=successes / np.maximum(trials, 1), weight=trials * (1 if weight is None else weight))
+    if not np.all(problem.weight):
+        weight = np.where(problem.weight, 1.0 if weight is None else weight, 0.0)
+    return problem._replace(weight=weight)
+
+
+def _mean_of(values: Floats) -> float:
+    """The mean, which for equal values is exactly that value."""
+    return float(values[0] if (values == values[0]).all() else values.mean())

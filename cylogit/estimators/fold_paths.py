@@ -1,0 +1,162 @@
+"""The paths of all the folds of a cross-validation, fitted side by side on the one copy of the data."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import product, repeat
+from math import log
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cylogit._input.schema import some_of
+from cylogit._matrix import Csr, Floats, Problem
+from cylogit._options import iterations
+from cylogit._progress import Bar
+from cylogit._solvers import Penalty, Settings, Solution, solve_path
+from cylogit._warnings import warn
+from cylogit.estimators.folds import Fold
+from cylogit.estimators.scoring import PROBABILITY_FLOOR, HeldOut, Metric
+
+LEAST_SHARED_WORK = 50_000  # entries of X times outputs; below it, threads would only queue for the GIL
+POLL_SECONDS = 0.1
+
+
+class _Cancelled(Exception):
+    """Stops a worker whose results are no longer wanted."""
+
+
+class FoldPaths:
+    """Results by fold, l1 ratio and C. Fold 0 goes first, and the others start from it, whatever the threads."""
+
+    def __init__(
+        self, problem: Problem, folds: Sequence[Fold], penalty: Penalty, l1_ratios: Sequence[float], held_out: HeldOut
+    ) -> None:
+        self.problem, self.folds, self.penalty, self.l1_ratios = problem, folds, penalty, l1_ratios
+        self.held_out = held_out
+        shape = len(folds), len(l1_ratios), 0
+        self.Cs = np.empty(0)
+        self.parameters = np.empty((*shape, problem.n_outputs, problem.X.shape[1] + 1))  # the intercept last
+        self.scores, self.n_iter, self.failures = np.empty(shape), np.empty(shape, np.int32), np.empty(shape, object)
+        self.present = np.ones((len(folds), problem.n_classes), bool)  # among a fold's training rows
+        self._cancelled = False
+
+    def add(self, Cs: Floats, settings: Settings, bar: Bar) -> None:
+        """Fit and score more values of C on every path."""
+        new = slice(len(self.Cs), None)
+        order = new.start + Cs.argsort(kind="stable")
+        self.Cs = np.concatenate([self.Cs, Cs])
+        self.parameters, self.scores, self.n_iter, self.failures = (
+            _lengthened(results, len(self.Cs)) for results in (self.parameters, self.scores, self.n_iter, self.failures)
+        )
+        scorer = self.held_out.scorer
+
+        def run(fold: int, ratio: int, n_threads: int, heartbeat: Callable[[], None] | None) -> None:
+            fits = self._path(fold, ratio, order, settings._replace(n_threads=n_threads, heartbeat=heartbeat))
+            path = self.parameters[fold, ratio]
+            for i, fit in zip(order.tolist(), fits, strict=True):
+                path[i, :, :-1], path[i, :, -1] = fit.coef, fit.intercept
+                self.n_iter[fold, ratio, i], self.failures[fold, ratio, i] = iterations(fit.n_iter), fit.failure
+                bar.update()
+                self._stop_if_cancelled()
+            if isinstance(scorer, Metric):
+                truth, rows = self.held_out.truth, self.folds[fold].test
+                self.scores[fold, ratio, new] = scorer(truth, rows, path[new, :, :-1], path[new, :, -1], n_threads)
+
+        X = self.problem.X
+        work = (len(X.data) if isinstance(X, Csr) else X.size) * self.problem.n_outputs
+        for folds in ([0], range(1, len(self.folds))):
+            tasks = list(product(folds, range(len(self.l1_ratios))))
+            n_workers = min(settings.n_threads, len(tasks)) if work >= LEAST_SHARED_WORK else 1
+            if n_workers > 1:
+                self._share(run, tasks, n_workers, settings)
+            else:
+                for task in tasks:
+                    run(*task, settings.n_threads, settings.heartbeat)
+        if not isinstance(scorer, Metric):  # on this thread, since the user's code may not be safe on others
+            for f, (ratio, l1_ratio) in product(range(len(self.folds)), enumerate(self.l1_ratios)):
+                rows, models = self.folds[f].test, zip(Cs, repeat(l1_ratio), self.parameters[f, ratio, new])
+                self.scores[f, ratio, new] = self.held_out.call_scorer(rows, models) if len(rows) else np.nan
+
+    def warn_of_absent_classes(self, classes: NDArray[Any]) -> None:
+        """Name the classes that some fold could not learn."""
+        if n_folds := np.count_nonzero(~self.present.all(axis=1)):
+            absent = some_of(classes[~self.present.all(axis=0)].tolist())
+            message = (
+                f"The training rows of {n_folds} of {len(self.folds)} folds lack a class: {absent}. Those folds fit "
+                f"the classes present, and score an absent one at a probability of {PROBABILITY_FLOOR:.1e}."
+            )
+            warn(UserWarning(message))
+
+    def _share(
+        self, run: Callable[..., None], tasks: list[tuple[int, int]], n_workers: int, settings: Settings
+    ) -> None:
+        """Run the tasks on threads, while this one waits where Ctrl-C can reach it."""
+        from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+
+        n_threads = settings.n_threads - n_workers + 1  # the kernels' one pool lends the spare cores to one at a time
+        pool = ThreadPoolExecutor(n_workers, "cylogit")
+        try:
+            waiting = {pool.submit(run, *task, n_threads, self._stop_if_cancelled) for task in tasks}
+            while waiting:
+                done, waiting = wait(waiting, POLL_SECONDS, FIRST_EXCEPTION)
+                for future in done:
+                    future.result()
+                if settings.heartbeat is not None:
+                    settings.heartbeat()
+        except BaseException:
+            self._cancelled = True
+            raise
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _stop_if_cancelled(self) -> None:
+        if self._cancelled:
+            raise _Cancelled
+
+    def _path(self, fold: int, ratio: int, order: NDArray[np.intp], settings: Settings) -> Iterator[Solution]:
+        problem = self.problem._replace(weight=self.folds[fold].training_weight(self.problem))
+        penalty, Cs = self.penalty._replace(l1_ratio=self.l1_ratios[ratio]), self.Cs[order]
+        present = self.present[fold] = _classes_present(problem)
+        if not present.any():
+            raise ValueError(f"Fold {fold} of cv has no training rows of positive weight.")
+        if not present.all():
+            return _path_of_classes(present, problem, penalty, Cs, settings)
+        start = None
+        if fold and self.present[0].all():
+            known = self.parameters[0, ratio, order[0]]
+            start = Solution(known[:, :-1].copy(), known[:, -1].copy())
+        return solve_path(problem, penalty, Cs, settings, start)
+
+
+def _lengthened(results: NDArray[Any], n_Cs: int) -> NDArray[Any]:
+    longer = np.empty((*results.shape[:2], n_Cs, *results.shape[3:]), results.dtype)
+    longer[:, :, : results.shape[2]] = results
+    return longer
+
+
+def _classes_present(problem: Problem) -> NDArray[np.bool_]:
+    weight: Any = problem.weight
+    if problem.n_classes > 2:
+        return np.bincount(problem.y.astype(np.intp), weight, problem.n_classes) > 0
+    counted = weight > 0
+    return np.array([(counted & (problem.y < 1)).any(), (counted & (problem.y > 0)).any()])
+
+
+def _path_of_classes(
+    present: NDArray[np.bool_], problem: Problem, penalty: Penalty, Cs: Floats, settings: Settings
+) -> Iterator[Solution]:
+    """Fit the classes present. An absent one's score is the mean of theirs plus the log of the probability floor."""
+    n_present, n_features, offset = int(present.sum()), problem.X.shape[1], problem.offset
+    fits: Any = [Solution(np.zeros((1, n_features)), np.zeros(1))] * len(Cs)
+    if n_present > 1:
+        if offset is not None:
+            offset = np.ascontiguousarray(offset[:, present] if n_present > 2 else np.diff(offset[:, present])[:, 0])
+        y = np.where(present, present.cumsum() - 1.0, 0.0).take(problem.y.astype(np.intp))
+        fits = solve_path(Problem(problem.X, y, n_present, problem.weight, offset), penalty, Cs, settings)
+    for fit in fits:
+        each = np.zeros((problem.n_classes, n_features + 1))
+        each[np.flatnonzero(present)[-len(fit.coef) :]] = np.column_stack([fit.coef, fit.intercept])
+        each[~present] = each[present].mean(axis=0)
+        each[~present, -1] += log(PROBABILITY_FLOOR)
+        each = each if problem.n_classes > 2 else np.diff(each, axis=0)
+        yield fit._replace(coef=each[:, :-1], intercept=each[:, -1])
