@@ -64,9 +64,9 @@ def _refuse(wrong: Any, rule: str, schema: Schema) -> None:
 
 def _per_feature(values: Any, name: str, default: float, schema: Schema) -> Floats:
     """A new array with a value for each encoded column. A categorical column's value goes to all of its levels."""
-    if hasattr(values, "keys") and (schema.columns is not None or isinstance(values, dict)):
-        if isinstance(values, dict) or all(isinstance(key, str) for key in values.keys()):  # noqa: SIM118, a Series
-            return _by_name(dict(values), name, default, schema)
+    is_named_series = schema.columns and hasattr(values, "keys") and any(isinstance(key, str) for key in dict(values))
+    if isinstance(values, dict) or is_named_series:
+        return _by_name(dict(values), name, default, schema)
     array = read_numbers(default if values is None else values, name).astype(float)
     if array.ndim == 0:
         return np.full(schema.n_encoded, array)

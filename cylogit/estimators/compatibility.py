@@ -47,7 +47,7 @@ def named_l1_ratios(penalty: Any, l1_ratios: list[float] | None) -> list[float] 
 
 
 def in_legacy_shapes(results: dict[str, Any], classes: np.ndarray, l1_ratios: Any) -> dict[str, Any]:
-    """Cross-validation's results by class, with the ratios' axis after that of C, or without it if no ratios were listed."""
+    """Cross-validation's results by class, with the ratios' axis after that of C if any ratios were listed."""
     labels = classes[1:] if len(classes) == 2 else classes
     listed = l1_ratios is not None and not (isinstance(l1_ratios, tuple) and l1_ratios == (0.0,))
     scores, paths, n_iter = (

@@ -1,0 +1,55 @@
+"""Whole calls of the exact fit, from the constructor on, through each form of input."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import polars as pl
+from scipy import sparse
+from sklearn import linear_model
+
+import cylogit
+from bench.calls._sklearn import fastest
+from bench.race.datasets import correlated
+from bench.timing import Comparison, best_time
+
+RIDGE = [{"solver": name} for name in ("newton-cholesky", "lbfgs", "newton-cg")]
+LASSO = [{"solver": "liblinear", "intercept_scaling": 100}, {"solver": "saga"}]
+
+
+def _compare(task: str, X: Any, y: Any, weight: Any = None, **options: Any) -> Comparison:
+    def fit(kind: type, **settings: Any) -> Any:
+        return kind(**options, **settings).fit(X, y, weight)
+
+    def objective(model: Any) -> float:
+        judge.coef_, judge.intercept_, ratio = model.coef_, model.intercept_, model.l1_ratio
+        penalty = ratio * np.abs(model.coef_).sum() + (1 - ratio) / 2 * np.square(model.coef_).sum()
+        return model.C * judge.log_loss(X, y, weight) * (len(y) if weight is None else weight.sum()) + penalty
+
+    def is_right(model: Any) -> bool:
+        return objective(model) <= least * (1 + 1e-6)
+
+    ours = partial(fit, cylogit.LogisticRegression)
+    judge = ours(tol=1e-12)
+    least = objective(judge)
+    if not is_right(ours()):
+        raise AssertionError(f"{task}: the default fit is not at the optimum")
+    theirs = partial(fit, linear_model.LogisticRegression, max_iter=1000)
+    return Comparison(task, *fastest(theirs, is_right, LASSO if judge.l1_ratio else RIDGE), best_time(ours))
+
+
+def comparisons(data_folder: Path | None) -> Iterator[Comparison]:
+    for n, p in ((500, 10), (100_000, 30)):
+        X, y = correlated(n, p)
+        size, names = f"{n:,} x {p}", [f"x{j}" for j in range(p)]
+        yield _compare(size, X, y)
+        yield _compare(f"{size}, string labels", X, np.array(["no", "yes"])[y])
+        yield _compare(f"{size}, weights", X, y, np.random.default_rng(0).random(n))
+        yield _compare(f"{size}, pandas", pd.DataFrame(X, columns=names), pd.Series(y))
+        yield _compare(f"{size}, Polars", pl.DataFrame(X, schema=names), pl.Series(y))
+        yield _compare(f"{size}, CSR", sparse.csr_array(X * (X > 1)), y)
+        yield _compare(f"{size}, lasso", X, y, l1_ratio=1, C=50 / n)
+        yield _compare(f"{size}, 3 classes", *correlated(n, p, classes=3))
