@@ -80,21 +80,21 @@ def _null_variance(problem: Problem, total: float) -> float:
 
 def column_squares(problem: Problem, centred: bool) -> Floats:
     """sum_i weight_i * (x_ij - mean_j)^2 for each column; 0 where that is only rounding."""
-    X = problem.X
+    X, squares = problem.X, np.zeros(problem.X.shape[1])
     weight = np.ones(X.shape[0]) if problem.weight is None else problem.weight
     total = weight.sum()
     with np.errstate(all="ignore"):
         if isinstance(X, Csr):
             weights, p = weight.repeat(np.diff(X.indptr)), X.shape[1]
             mean = np.bincount(X.indices, weights * X.data, p) / total * centred
-            squares = np.bincount(X.indices, weights * (X.data - mean[X.indices]) ** 2, p)
+            squares += np.bincount(X.indices, weights * (X.data - mean[X.indices]) ** 2, p)
             rest = total - np.bincount(X.indices, weights, p)
-            squares = squares + np.where(rest > 1e-12 * total, rest, 0) * mean**2
+            squares += np.where(rest > 1e-12 * total, rest, 0) * mean**2
         else:
             step = max(1, BLOCK_ENTRIES // X.shape[1])
             blocks = [slice(i, i + step) for i in range(0, len(X), step)]
             mean = sum(weight[b] @ X[b] for b in blocks) / total * centred
-            squares = sum(weight[b] @ (X[b] - mean) ** 2 for b in blocks)
+            squares += sum(weight[b] @ (X[b] - mean) ** 2 for b in blocks)
         if not np.isfinite(squares).all():
             raise NonFiniteError
         return np.where(squares > 1e-26 * total * mean**2, squares, 0)

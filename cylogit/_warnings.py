@@ -31,7 +31,8 @@ def _joint_class(ours: type, theirs: type) -> type:
 def for_sklearn_too(category: type[Notice], message: str) -> Notice:
     """An instance of `category`, and of scikit-learn's class of that name if the program has loaded it."""
     theirs = getattr(sys.modules.get("sklearn.exceptions"), category.__name__, None)
-    return category(message) if theirs is None else _joint_class(category, theirs)(message)
+    ours: Any = category
+    return (ours if theirs is None else _joint_class(ours, theirs))(message)
 
 
 def warn(notice: Warning) -> None:

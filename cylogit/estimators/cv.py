@@ -169,12 +169,12 @@ class LogisticRegressionCV(LinearClassifier):
             selection = self._search(paths, Cs, settings)
             paths.warn_of_absent_classes(classes)
             selection.warn_of_doubts(grid_from_data=not isinstance(Cs, np.ndarray))
-            chosen = selection.choose(rule, not refit, preferred=paths.present.all(axis=1))
+            chosen = selection.choose(rule, not refit, preferred=paths.complete)
             C, l1_ratio = _mean_of(paths.Cs[chosen.Cs]), _mean_of(np.take(l1_ratios, chosen.ratios))
             penalty, mean = penalty._replace(C=C, l1_ratio=l1_ratio), paths.parameters[chosen].mean(axis=0)
             fit = Solution(mean[:, :-1].copy(), mean[:, -1] * settings.fit_intercept)
             if refit:
-                fit = solve(problem, penalty, settings, fit if paths.present[chosen.folds].all() else None)
+                fit = solve(problem, penalty, settings, fit if paths.complete[chosen.folds].all() else None)
         except NonFiniteError:
             raise bad_values_error(training) from None
         if fit.suspect:
@@ -310,7 +310,7 @@ def _without_class_weights(problem: Problem, y: Any, sample_weight: Any, trials:
         successes, failures = read_counts(y, trials, n_rows)
         trials = successes + failures
         return problem._replace(y=successes / np.maximum(trials, 1), weight=trials * (1 if weight is None else weight))
-    if not np.all(problem.weight):
+    if problem.weight is not None and not problem.weight.all():
         weight = np.where(problem.weight, 1.0 if weight is None else weight, 0.0)
     return problem._replace(weight=weight)
 

@@ -50,7 +50,7 @@ class FoldPaths:
         )
         scorer = self.held_out.scorer
 
-        def run(fold: int, ratio: int, n_threads: int, heartbeat: Callable[[], None] | None) -> None:
+        def run(fold: int, ratio: int, n_threads: int, heartbeat: Callable[[], object] | None) -> None:
             fits = self._path(fold, ratio, order, settings._replace(n_threads=n_threads, heartbeat=heartbeat))
             path = self.parameters[fold, ratio]
             for i, fit in zip(order.tolist(), fits, strict=True):
@@ -77,9 +77,14 @@ class FoldPaths:
                 rows, models = self.folds[f].test, zip(Cs, repeat(l1_ratio), self.parameters[f, ratio, new])
                 self.scores[f, ratio, new] = self.held_out.call_scorer(rows, models) if len(rows) else np.nan
 
+    @property
+    def complete(self) -> Any:
+        """Which folds have every class among their training rows."""
+        return self.present.all(axis=1)
+
     def warn_of_absent_classes(self, classes: NDArray[Any]) -> None:
         """Name the classes that some fold could not learn."""
-        if n_folds := np.count_nonzero(~self.present.all(axis=1)):
+        if n_folds := np.count_nonzero(~self.complete):
             absent = some_of(classes[~self.present.all(axis=0)].tolist())
             message = (
                 f"The training rows of {n_folds} of {len(self.folds)} folds lack a class: {absent}. Those folds fit "
