@@ -28,7 +28,7 @@ def sum_rows(function: Callable[..., Total], problem: Problem, *args: Any, along
             if not len(rows):
                 continue
         X, y, weight, offset, *extras = (
-            _take(values, rows) for values in (problem.X, problem.y, problem.weight, problem.offset, *along)
+            take_rows(values, rows) for values in (problem.X, problem.y, problem.weight, problem.offset, *along)
         )
         part = function(Problem(X, y, problem.n_classes, weight, offset), *extras, *args)
         total = part if total is None else add_parts(total, part)
@@ -43,7 +43,8 @@ def add_parts(total: Any, part: Any) -> Any:
     return total
 
 
-def _take(values: Matrix | None, rows: Any) -> Any:
+def take_rows(values: Matrix | None, rows: Any) -> Any:
+    """Some rows of a matrix or a vector, by slice or by index. None stays None."""
     if not isinstance(values, Csr):
         return None if values is None else values[rows]
     starts = values.indptr[:-1][rows].astype(np.int64)
@@ -64,9 +65,11 @@ def design(X: Matrix, center: Floats, intercept: bool, columns: Any = slice(None
             ones = sparse.csr_array(np.ones((X.shape[0], 1)))
             shifted = stored - ones @ sparse.csr_array(center[None])
             return sparse.csr_array(sparse.hstack([ones, shifted], format="csr")) if intercept else shifted
-        X, columns = stored.toarray(), slice(None)
+        values = stored.toarray()
+    else:
+        values = X[:, columns]
     Z = np.ones((X.shape[0], len(center) + intercept))
-    np.subtract(X[:, columns], center, out=Z[:, int(intercept) :])
+    np.subtract(values, center, out=Z[:, int(intercept) :])
     return Z
 
 

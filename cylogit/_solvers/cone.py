@@ -36,7 +36,7 @@ class Space(NamedTuple):
         """The length of one class's vector."""
         return len(self.columns) + self.intercept
 
-    def between(self, directions: Floats, own: int, other: int) -> Floats:
+    def between(self, directions: Floats, own: int, other: int) -> Any:
         """One class's part of `directions` less another's."""
         parts = directions.reshape(self.n_classes - 1, self.width, *directions.shape[1:])
         return (parts[own - 1] if own else 0.0) - (parts[other - 1] if other else 0.0)
@@ -111,7 +111,7 @@ def settled_moments(block: Problem, space: Space, steps: Sequence[Floats], basis
     return cross, squares
 
 
-def _moving(block: Problem, space: Space, basis: Floats) -> Iterator[tuple[Constraints, NDArray[np.bool_], Floats]]:
+def _moving(block: Problem, space: Space, basis: Floats) -> Iterator[tuple[Constraints, Any, Floats]]:
     """Each group, which of its constraints some vector of `basis` moves, and those in the basis's coordinates."""
     for group in constraints(block, space):
         reduced = clean_product(group.Z, space.between(basis, group.own, group.other))

@@ -23,6 +23,7 @@ _CLEARING_ROUNDS = 12
 _FEW_PARAMETERS = 200  # up to here, linear programs are quick enough to look for the fewest columns to blame
 _MANY_PARAMETERS = 4000  # beyond this, square matrices cost too much
 _PROGRAM_SECONDS = 20
+_SIGNS_SETTLED = 6
 _NAMES_SHOWN = 10
 
 
@@ -138,7 +139,7 @@ def find_separation(
 ) -> Separation | None:
     """Find every separating direction, or return None if the classes overlap.
 
-    `allowed` is the sign that bounds leave to each free column, and `pressed` marks those that the fit has at their bound.
+    `allowed` is the sign that bounds leave to each free column, and `pressed` marks those at their bound in the fit.
     """
     signs = _with_intercept(np.zeros(len(space.columns)) if allowed is None else allowed, space)
     pinned = signs != 0 if pressed is None else _with_intercept(pressed, space)
@@ -155,12 +156,20 @@ def find_separation(
     order = order[whiten(squares[np.ix_(order, order)], DOUBTFUL_PIVOT**1.5 * squares.diagonal()[order])[1]]
     order = order[np.argsort(-strength[order], kind="stable")]
     blamed = _columns_of(np.nonzero(found.basis[:, order].T)[1], space)
-    forced = np.sign(lone_signs)
     if not still:
-        blamed, direction = _fewest_columns(problem, space, blamed, found.basis @ found.point, walls)
-        forced = np.sign(direction[found.pivots]) * (len(blamed) == 1 and space.n_classes == 2)
-        forced[found.pivots % space.width < space.intercept] = 0
-    return Separation(space, not still, found.basis, found.pivots, forced, blamed)
+        blamed = _fewest_columns(problem, space, blamed, found.basis @ found.point, walls)
+    return Separation(space, not still, found.basis, found.pivots, np.sign(lone_signs), blamed)
+
+
+def with_signs_settled(problem: Problem, separation: Separation) -> Separation:
+    """Spend a few more programs on the way that the blamed columns' coefficients have to go."""
+    space, signs, pivots = separation.space, separation.signs.copy(), separation.pivots
+    unsettled = np.flatnonzero(_with_intercept(np.isin(space.columns, separation.blamed), space)[pivots] & (signs == 0))
+    for vector in unsettled if len(unsettled) <= _SIGNS_SETTLED else ():
+        function = np.eye(1, len(separation.basis), pivots[vector])[0]
+        likely = np.copysign(1, function @ _fitted_direction(space))
+        signs[vector] = 0 if can_move(problem, separation, -likely * function) else likely
+    return separation._replace(signs=signs)
 
 
 def can_move(problem: Problem, separation: Separation, function: Floats) -> bool:
@@ -218,7 +227,7 @@ def _widest_direction(problem: Problem, space: cone.Space, start: _Cone, walls: 
         working = np.vstack([working, *fresh])
         while len(pivots):
             reduced = clean_product(working, basis)
-            moves = reduced.any(axis=1)
+            moves = np.count_nonzero(reduced, axis=1) > 0
             working, reduced = working[moves], _unit_rows(reduced[moves])
             point, stuck = _gain_on_most(reduced) if moves.any() else (np.zeros(len(pivots)), moves[:0])
             if not stuck.any():
@@ -262,7 +271,7 @@ def _gain_on_most(A: Floats) -> tuple[Floats, NDArray[np.bool_]]:
 
 def _fewest_columns(
     problem: Problem, space: cone.Space, ranked: NDArray[np.intp], direction: Floats, walls: Floats
-) -> tuple[NDArray[np.intp], Floats]:
+) -> NDArray[np.intp]:
     """Under complete separation nearly any column can join in. Find a few of the strongest that are enough."""
     count = 1
     while count < len(ranked) and count * (space.n_classes - 1) <= 32:
@@ -270,9 +279,9 @@ def _fewest_columns(
         basis = (np.arange(len(direction))[:, None] == pivots) * 1.0
         found = _widest_direction(problem, space, _Cone(basis, pivots, direction[pivots]), walls)
         if found is not None and not sum_rows(cone.moved_sums, problem, space, found.basis)[3]:
-            return ranked[:count], found.basis @ found.point
+            return ranked[:count]
         count += (count + 3) // 4
-    return ranked, direction
+    return ranked
 
 
 def _evident_columns(problem: Problem, space: cone.Space, allowed: Floats) -> tuple[NDArray[np.intp], bool]:

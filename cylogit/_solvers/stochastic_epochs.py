@@ -8,7 +8,7 @@ import numpy as np
 
 from cylogit._kernels import online
 from cylogit._matrix.forms import Csr, Floats, Problem
-from cylogit._matrix.rowwise import _take as take_rows
+from cylogit._matrix.rowwise import take_rows
 from cylogit._matrix.scores import scores
 from cylogit._solvers.spec import NonFiniteError
 from cylogit._solvers.stochastic import Learner, Rule

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from cylogit._kernels import online
 from cylogit._matrix.forms import Csr, Floats, Matrix
-from cylogit._matrix.rowwise import _take as take_rows
+from cylogit._matrix.rowwise import take_rows
 
 Rows = NDArray[np.intp]
 

@@ -13,8 +13,7 @@ from cylogit._input import Schema
 from cylogit._input.schema import unnamed
 from cylogit._kernels import serve
 from cylogit._matrix import Csr, Floats, Problem
-from cylogit._matrix.rowwise import _take as take_rows
-from cylogit._matrix.rowwise import class_shares, row_weights
+from cylogit._matrix.rowwise import class_shares, row_weights, take_rows
 from cylogit._solvers import NonFiniteError
 from cylogit.estimators.folds import Rows
 from cylogit.estimators.logistic import LogisticRegression
