@@ -131,15 +131,15 @@ class Decoder:
             raise ValueError("an array's type or shape is not valid")
         dtype, size = np.dtype(record["dtype"]), math.prod(shape)
         if "nonzeros" not in record:
-            return self.take_rows(dtype, size, start).astype(dtype.newbyteorder("=")).reshape(shape)
-        positions = self.take_rows(np.dtype(_position_type(size)), record["nonzeros"] + 1, start)
+            return self._take(dtype, size, start).astype(dtype.newbyteorder("=")).reshape(shape)
+        positions = self._take(np.dtype(_position_type(size)), record["nonzeros"] + 1, start)
         if positions[-1] != size or dtype.itemsize > 8:  # the size is stated twice, so no one fault can inflate it
             raise ValueError("a sparse array's shape does not match its data")
         flat = np.zeros(size, dtype.newbyteorder("="))
-        flat[positions[:-1]] = self.take_rows(dtype, record["nonzeros"], start + positions.nbytes)
+        flat[positions[:-1]] = self._take(dtype, record["nonzeros"], start + positions.nbytes)
         return flat.reshape(shape)
 
-    def take_rows(self, dtype: np.dtype[Any], count: int, start: int) -> NDArray[Any]:
+    def _take(self, dtype: np.dtype[Any], count: int, start: int) -> NDArray[Any]:
         self._unread -= count * dtype.itemsize
         if count < 0 or self._unread < 0:
             raise ValueError("the arrays need more bytes than the file holds")
