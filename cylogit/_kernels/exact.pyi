@@ -1,0 +1,108 @@
+from collections.abc import Callable
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cylogit._matrix.forms import Floats, Matrix
+
+_Indices = NDArray[np.intp]
+_Heartbeat = Callable[[], object] | None
+
+FIRST_DRAWS: float
+
+class Status(IntEnum):
+    CONVERGED = 0
+    OUT_OF_STEPS = 1
+    STALLED = 2
+    NOT_FINITE = 3
+    UNDERFLOW = 4
+    BAD_START = 5
+
+class Loss:
+    width: int
+    n_outputs: int
+    size: int
+    intercept: bool
+    center: Floats
+    class_totals: Floats
+    mean_offset: float
+    swing: float
+    pass_work: float
+    hessian_work: float
+    def __init__(self, n_features: int, n_outputs: int, intercept: bool, heartbeat: _Heartbeat = None) -> None: ...
+    def work_of_hessian(self, draws: float) -> float: ...
+    def null_model(self) -> tuple[Floats, float]: ...
+    def coefficients(self, theta: Floats) -> tuple[Floats, Floats]: ...
+
+class RowLoss(Loss):
+    X: Matrix
+    y: Floats
+    weight: Floats | None
+    offset: Floats | None
+    chosen: _Indices | None
+    n_threads: int
+    n_rows: int
+    def __init__(
+        self,
+        X: Matrix,
+        y: Floats,
+        n_outputs: int,
+        weight: Floats | None,
+        offset: Floats | None,
+        chosen: _Indices | None,
+        intercept: bool,
+        center: Floats | bool,
+        n_threads: int,
+        heartbeat: _Heartbeat = None,
+    ) -> None: ...
+    def evaluate(self, theta: Floats) -> tuple[float, Floats]: ...
+    def hessian(self, theta: Floats) -> Floats: ...
+    def gram(self, row_weights: Floats) -> Floats: ...
+    def product(self, vectors: Floats) -> Floats: ...
+    def correlate(self, vectors: Floats) -> Floats: ...
+    def moments(self, squared: bool) -> Floats: ...
+    def diagonal(self) -> Floats: ...
+    def row_curvatures(self) -> Floats: ...
+    def subset(self, positions: _Indices, scales: Floats) -> RowLoss: ...
+    def thinned(self, rates: Floats) -> RowLoss: ...
+
+class ColumnLoss(Loss):
+    residuals: Floats
+    def __init__(self, whole: RowLoss) -> None: ...
+    def extend(self, features: _Indices) -> None: ...
+
+class Model:
+    loss: Loss
+    price: float
+    def move_to(self, loss: Loss, keep: bool) -> None: ...
+
+class QuasiNewton(Model):
+    def __init__(self, loss: Loss, ridge: Floats) -> None: ...
+
+class LowRankQuasiNewton(Model):
+    def __init__(self, loss: Loss, ridge: Floats, sketch: Callable[[], tuple[Any, ...]]) -> None: ...
+
+class Proximal(Model):
+    def __init__(
+        self, loss: Loss, ridge: Floats, lasso: Floats, lower: Floats | None, upper: Floats | None
+    ) -> None: ...
+
+class ColumnProximal(Proximal): ...
+
+class Newton:
+    model: Model
+    objective: float
+    loss_value: float
+    n_steps: int
+    n_passes: int
+    n_refreshes: int
+    suspect: bool
+    certified: bool
+    def __init__(self, model: Model) -> None: ...
+    def minimise(self, theta: Floats, tol: float, max_steps: int, ceiling: float = ..., floor: float = 0) -> int: ...
+    def renew(self, theta: Floats, draws: float) -> None: ...
+
+def factor_work(size: float) -> float: ...
+def multiply(left: Floats, right: Floats) -> Floats: ...

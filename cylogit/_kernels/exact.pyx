@@ -1,5 +1,29 @@
-"""The kernels of the exact fit."""
+"""The kernels of the exact fit: sums over rows, and the Newton loop with its models of the curvature.
+
+Parameters are stored feature by feature, theta[j * n_outputs + k], with the intercepts last.
+"""
+
+import numpy as np
+
+from cpython.exc cimport PyErr_CheckSignals
+from libc.math cimport INFINITY, exp, isfinite, log, log1p, sqrt
+from libc.string cimport memset
+
+from cylogit._kernels.runtime cimport run_parts
 
 include "vector.pxi"
 include "products.pxi"
 include "design.pxi"
+include "arena.pxi"
+include "pointwise.pxi"
+include "cholesky.pxi"
+include "rows.pxi"
+include "sweep.pxi"
+include "gram.pxi"
+include "loss.pxi"
+include "row_loss.pxi"
+include "newton.pxi"
+include "quasi_newton.pxi"
+include "proximal.pxi"
+include "columns.pxi"
+include "column_proximal.pxi"

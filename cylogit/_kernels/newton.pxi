@@ -1,0 +1,352 @@
+# The one outer loop: ask a model of the curvature for a step, search along it, and decide when to stop.
+
+cpdef enum Status:
+    CONVERGED
+    OUT_OF_STEPS
+    STALLED  # no step lowers the objective, although the model promises that one would
+    NOT_FINITE  # NaN or infinity in X, or overflow
+    UNDERFLOW  # a column's squares round to zero
+    BAD_START  # the start is above the ceiling
+
+cdef const double CALM = 0.5  # the swing below which the quadratic model holds along a step
+cdef const double ROUNDING = 1e-13  # the relative change in the objective that may be noise
+
+cdef struct Terms:
+    # One value a parameter. All but `ridge` are NULL for a smooth problem.
+    const double* ridge
+    const double* lasso
+    const double* lower
+    const double* upper
+
+
+cdef class Model(Arena):
+    """A quadratic model of the loss, which knows the penalty too. The caller may edit the terms between solves."""
+    cdef readonly Loss loss
+    cdef Terms terms
+    cdef Py_ssize_t size
+    cdef bint built
+    cdef bint exact  # the last refresh took the true Hessian of this loss
+    cdef double drift  # the sum of the swings since the last refresh
+    cdef double age  # steps since the last refresh
+    cdef readonly double price  # of a refresh, in passes
+    cdef double doubt  # how many times the true excess may exceed the model's estimate
+
+    cdef set_up(self, Loss loss, ridge, lasso, lower, upper):
+        self.loss, self.size, self.doubt = loss, loss.size, 2
+        self.terms.ridge, self.terms.lasso = self.borrow(ridge, self.size), self.borrow(lasso, self.size)
+        self.terms.lower, self.terms.upper = self.borrow(lower, self.size), self.borrow(upper, self.size)
+
+    def move_to(self, Loss loss, bint keep):
+        """Go on with a loss of the same shape, and perhaps keep the curvature as an estimate of its own."""
+        self.loss, self.exact, self.age, self.built = loss, False, INFINITY, self.built and keep
+        self.set_price()
+
+    cdef set_price(self):
+        pass
+
+    cdef int refresh(self, const double* theta, const double* gradient) except -1 nogil:
+        """Rebuild the model at the point last evaluated. Returns a Status."""
+        return CONVERGED
+
+    cdef int resume(self) except -1 nogil:
+        """Prepare for a solve whose penalty may differ from the last one's."""
+        return CONVERGED
+
+    cdef int find_step(self, const double* theta, const double* gradient, double accuracy,
+                       double* step) except -1 nogil:
+        """Minimise the model; a gain below `accuracy` is not worth more work. `gradient` includes the ridge term."""
+        return 0
+
+    cdef void learn(self, const double* move, const double* gradient_change) noexcept nogil:
+        pass
+
+    cdef void sharpen(self) noexcept nogil:
+        """A fresh estimate of the Hessian has served badly: spend more on the next."""
+        pass
+
+    cdef double duality_gap(self, const double* gradient) noexcept nogil:
+        """A true bound on the excess, where the model offers one."""
+        return INFINITY
+
+    cdef bint worth_refreshing(self, double steps_to_go) noexcept nogil:
+        # Pay for a refresh once the steps since the last have cost a fair share of it.
+        return self.age >= 0.4 * self.price and steps_to_go > self.price + 2 and (self.drift > 0.2 or not self.exact)
+
+
+cdef class Newton(Arena):
+    """Minimises loss + ridge / 2 * theta^2 + lasso * |theta| within bounds.
+
+    It stops when the model's estimate of the excess is small *and* the last step barely changed any row's curvature.
+    The second test is what makes the first safe: a far outlier or a separated row can dominate the Hessian with
+    curvature that vanishes as soon as one moves, which hides the gain behind it.
+    """
+    cdef readonly Model model
+    cdef Py_ssize_t size
+    cdef double* gradient
+    cdef double* step
+    cdef double* trial
+    cdef double* trial_gradient
+    cdef readonly double objective, loss_value
+    cdef double trial_objective, trial_loss
+    cdef readonly Py_ssize_t n_steps, n_passes, n_refreshes
+    cdef readonly bint suspect  # rows were still running away when the objective had settled
+    cdef readonly bint certified  # by a duality gap
+
+    def __init__(self, Model model):
+        cdef Py_ssize_t padded = round_up(model.size, 8)
+        self.model, self.size = model, model.size
+        self.gradient = self.zeros(4 * padded)
+        self.step, self.trial = self.gradient + padded, self.gradient + 2 * padded
+        self.trial_gradient = self.gradient + 3 * padded
+
+    def minimise(self, theta, double tol, Py_ssize_t max_steps, double ceiling=INFINITY, double floor=0):
+        """Improve theta in place until the relative excess is below tol, or the objective below `floor`."""
+        cdef double* start = float_values(theta, self.size)
+        cdef int status
+        with nogil:
+            status = self.run(start, tol, max_steps, ceiling, floor)
+        return status
+
+    def renew(self, const double[:, ::1] theta, double draws):
+        """Retake the Hessian after a solve, from this many rows for each parameter."""
+        cdef HessianModel model = self.model
+        model.draws, draws = draws, model.draws
+        with nogil:
+            self.refresh(&theta[0, 0])
+        model.draws = draws
+
+    cdef int run(self, double* theta, double tol, Py_ssize_t max_steps, double ceiling, double floor) except -1 nogil:
+        cdef double decrement, previous = INFINITY, length = 1, swing, settled_at = INFINITY, allowed, steps_to_go
+        cdef double promise = max(tol, 1e-7)  # tighter tolerances are met as far as rounding allows
+        cdef int status, restless = 0
+        cdef bint calm, settled, refresh
+        self.n_steps = self.n_passes = self.n_refreshes = self.suspect = self.certified = 0
+        copy(self.trial, theta, self.size)
+        self.evaluate_trial()
+        if not isfinite(self.trial_objective + 0 * dot(self.trial_gradient, self.trial, self.size)):
+            return BAD_START if ceiling < INFINITY else NOT_FINITE
+        if self.trial_objective > ceiling:
+            return BAD_START
+        self.accept_trial(theta)
+        swing = self.model.loss.swing
+        if self.model.age < INFINITY:  # the first swing of a new loss is from nothing
+            self.model.drift += swing
+        refresh = not self.model.built or self.model.price <= 1.5 or self.model.resume() != CONVERGED
+        while True:
+            if self.objective < floor:
+                self.suspect = True
+                return CONVERGED
+            allowed = tol * self.objective
+            if self.model.duality_gap(self.gradient) <= allowed:
+                self.certified = True
+                return CONVERGED
+            if refresh:
+                status = self.refresh(theta)
+                if status != CONVERGED:
+                    return status
+            decrement = self.propose(theta, allowed)
+            if not isfinite(decrement):
+                return NOT_FINITE
+
+            # A stale model shortens steps by up to exp(drift), and so hides that much of their swing.
+            calm = swing * exp(min(self.model.drift, 50)) <= CALM * length or decrement <= 0
+            settled = 0.5 * decrement * self.model.doubt <= promise * self.objective
+            if calm and settled and (0.5 * decrement * self.model.doubt <= allowed or (
+                    refresh and decrement > 0.3 * previous and decrement < ROUNDING * self.objective)):
+                return self.finish(theta, decrement)
+            if not refresh:
+                steps_to_go = INFINITY
+                if decrement < previous:
+                    steps_to_go = log(allowed / (self.model.doubt * decrement)) / log(decrement / previous)
+                if not self.model.exact and self.model.age == 1 and swing < CALM and decrement > 0.2 * previous:
+                    self.model.sharpen()
+                refresh = (not calm and self.model.drift > 1) if settled else self.model.worth_refreshing(steps_to_go)
+                refresh |= settled and decrement > 0.3 * previous and self.model.age > 0.4 * self.model.price
+                if refresh:
+                    continue
+            if self.n_steps >= max_steps:
+                return OUT_OF_STEPS
+
+            # Runaway rows move by about 1 a step. Leap, to get past an outlier or to confirm that nothing lies beyond.
+            length = 1
+            if settled_at - self.objective > promise * self.objective:
+                restless = 0
+            if settled and not calm:
+                settled_at, restless = self.objective, restless + 1
+                self.suspect |= restless >= 3
+                if restless > 14:
+                    return CONVERGED
+                if restless >= 4 and restless % 2 == 0 and refresh:
+                    length = 1 << (restless // 2)
+            length = self.search(theta, decrement, length)
+            swing = self.model.loss.swing
+            if length == 0:
+                if refresh and (self.model.exact or restless):
+                    return CONVERGED if settled else STALLED
+                if refresh:
+                    self.model.sharpen()
+                copy(self.trial, theta, self.size)
+                self.evaluate_trial()
+                refresh, length, swing, self.n_steps = True, 1, 0, self.n_steps + 1
+                continue
+            self.learn_and_accept(theta)
+            self.n_steps += 1
+            self.model.age += 1
+            self.model.drift += swing / length if length < 1 else swing
+            previous = decrement
+            refresh = self.model.price <= 1.5 or restless >= 2
+            length = min(length, 1)
+
+    cdef int refresh(self, const double* theta) except -1 nogil:
+        self.n_refreshes += 1
+        self.model.drift = self.model.age = 0
+        cdef int status = self.model.refresh(theta, self.gradient)
+        self.model.built = status == CONVERGED
+        return status
+
+    cdef double propose(self, const double* theta, double allowed) except? -1 nogil:
+        """Find the step, and return the fall in the objective that it would give if the loss were linear."""
+        cdef Py_ssize_t j
+        cdef const double* lasso = self.model.terms.lasso
+        cdef double slope = 0, moved
+        self.model.find_step(theta, self.gradient, allowed / self.model.doubt, self.step)
+        if not lasso:
+            return fabs(dot(self.gradient, self.step, self.size))
+        for j in range(self.size):
+            moved = theta[j] + self.step[j]
+            if moved * theta[j] > 0:  # |moved| - |theta| would cancel
+                slope += (self.gradient[j] + (lasso[j] if moved > 0 else -lasso[j])) * self.step[j]
+            else:
+                slope += self.gradient[j] * self.step[j] + lasso[j] * (fabs(moved) - fabs(theta[j]))
+        return fabs(slope)
+
+    cdef void place_trial(self, const double* theta, double length) noexcept nogil:
+        cdef Py_ssize_t j
+        cdef Terms terms = self.model.terms
+        for j in range(self.size):
+            self.trial[j] = theta[j] + length * self.step[j]
+        if terms.lower:
+            for j in range(self.size):
+                self.trial[j] = min(max(self.trial[j], terms.lower[j]), terms.upper[j])
+
+    cdef int evaluate_trial(self) except -1 nogil:
+        cdef Py_ssize_t j
+        cdef Terms terms = self.model.terms
+        cdef double pulls[BATCH]
+        cdef Py_ssize_t first = 0, count
+        self.model.loss.value_and_gradient(self.trial, &self.trial_loss, self.trial_gradient)
+        self.n_passes += 1
+        self.trial_objective = self.trial_loss
+        while first < self.size:
+            count = min(BATCH, self.size - first)
+            for j in range(count):
+                pulls[j] = terms.ridge[first + j] * self.trial[first + j]
+                self.trial_gradient[first + j] += pulls[j]
+            self.trial_objective += 0.5 * dot(pulls, self.trial + first, count)
+            if terms.lasso:
+                for j in range(count):
+                    pulls[j] = fabs(self.trial[first + j])
+                self.trial_objective += dot(pulls, terms.lasso + first, count)
+            first += count
+        return 0
+
+    cdef double search(self, const double* theta, double decrement, double length) except -1 nogil:
+        """Find a length at which the objective has fallen and its slope has eased, or return 0.
+
+        Each try is where the tangents at the two ends of the bracket meet. That is the kink which an outlier makes
+        when a step carries it across the boundary; a step that stopped short of it would only meet it again.
+        """
+        cdef double low = 0, low_rise = 0, low_slope = -decrement
+        cdef double high = INFINITY, high_rise = INFINITY, high_slope = INFINITY, rise, slope
+        cdef int attempt
+        for attempt in range(40):
+            self.place_trial(theta, length)
+            self.evaluate_trial()
+            rise, slope = self.trial_objective - self.objective, self.slope_at_trial()
+            if rise <= ROUNDING * self.objective - 1e-3 * length * decrement:
+                if high == INFINITY or slope > -0.9 * decrement or attempt > 10:
+                    return length
+                low, low_rise, low_slope = length, rise, slope
+            elif length > 1:
+                length = 1
+                continue
+            elif length * decrement < ROUNDING * self.objective:
+                break
+            else:
+                high, high_rise, high_slope = length, rise, slope
+            length = (high_rise - low_rise + low_slope * low - high_slope * high) / (low_slope - high_slope)
+            if not low < length < high:
+                length = 0.5 * (low + high) if low else 1e-4 * high
+        return 0
+
+    cdef double slope_at_trial(self) noexcept nogil:
+        cdef double slope = dot(self.trial_gradient, self.step, self.size)
+        cdef Py_ssize_t j
+        for j in range(self.size if self.model.terms.lasso else 0):
+            if self.trial[j] == 0:
+                slope -= self.model.terms.lasso[j] * fabs(self.step[j])
+            else:
+                slope += self.model.terms.lasso[j] * (self.step[j] if self.trial[j] > 0 else -self.step[j])
+        return slope
+
+    cdef void accept_trial(self, double* theta) noexcept nogil:
+        copy(theta, self.trial, self.size)
+        self.gradient, self.trial_gradient = self.trial_gradient, self.gradient
+        self.objective, self.loss_value = self.trial_objective, self.trial_loss
+
+    cdef void learn_and_accept(self, double* theta) noexcept nogil:
+        cdef Py_ssize_t j
+        if self.model.price > 1.5:
+            for j in range(self.size):
+                self.step[j] = self.trial[j] - theta[j]
+                self.gradient[j] = self.trial_gradient[j] - self.gradient[j]
+            self.model.learn(self.step, self.gradient)
+        self.accept_trial(theta)
+
+    cdef int finish(self, double* theta, double decrement) noexcept nogil:
+        """Take the last step unchecked, where the model is too close to the true Hessian for it to overshoot."""
+        cdef Py_ssize_t j
+        if self.model.exact and self.model.drift < 0.6:
+            for j in range(self.size):
+                self.loss_value += (self.gradient[j] - self.model.terms.ridge[j] * theta[j]) * self.step[j]
+            self.loss_value += 0.5 * decrement
+            self.place_trial(theta, 1)
+            copy(theta, self.trial, self.size)
+        return CONVERGED
+
+
+cdef class HessianModel(Model):
+    """A model that stores the Hessian, or an estimate of it from a sample of rows."""
+    cdef double* hessian
+    cdef double draws
+    cdef Cholesky cholesky
+
+    cdef set_price(self):
+        self.price = (self.loss.work_of_hessian(self.draws) + factor_work(self.size)) / self.loss.pass_work
+
+    cdef hold_hessian(self):
+        self.hessian, self.cholesky, self.draws = self.zeros(self.size * self.size), Cholesky(self.size), FIRST_DRAWS
+        self.set_price()
+
+    cdef int take_hessian(self, const double* theta, const double* gradient) except -1 nogil:
+        cdef Py_ssize_t j
+        cdef double diagonal
+        self.exact = self.loss.fill_hessian(theta, self.hessian, self.draws)
+        for j in range(self.size):
+            diagonal = self.hessian[j * (self.size + 1)] + self.terms.ridge[j]
+            if not isfinite(diagonal):
+                return NOT_FINITE
+            if diagonal < 1e-280 and not self.built and fabs(gradient[j]) > (
+                    self.terms.lasso[j] if self.terms.lasso else 0.0):
+                return UNDERFLOW
+        return CONVERGED
+
+    cdef void sharpen(self) noexcept nogil:
+        self.draws *= 6
+
+
+FIRST_DRAWS = 100.0
+
+
+cpdef double factor_work(double size) noexcept nogil:
+    return size * size * (size / 60 + 3)

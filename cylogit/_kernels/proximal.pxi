@@ -1,0 +1,198 @@
+# Steps under a lasso or bounds. Coordinate descent finds which parameters are free and their signs; a linear solve on
+# that face then removes what coordinate descent is slow at, correlated columns.
+
+cdef class Proximal(HessianModel):
+    """Minimises gradient' step + step' (H + ridge) step / 2 + lasso |theta + step| within bounds, with H stored.
+
+    It reaches H only through `push` and `pull` on a state that is linear in the step, so a subclass need not store it.
+    """
+    cdef double* state
+    cdef double* trial_state
+    cdef Py_ssize_t state_size
+    cdef double* diagonal
+    cdef double* point  # theta + step
+    cdef double* slopes  # these four have one entry for each parameter of the face
+    cdef double* direction
+    cdef double* change
+    cdef double* product
+    cdef Py_ssize_t* face
+    cdef Py_ssize_t n_face
+    cdef const double* theta
+    cdef const double* gradient
+    cdef double sweep_work
+    cdef readonly Py_ssize_t n_sweeps, n_products
+
+    def __init__(self, Loss loss, ridge, lasso, lower, upper):
+        self.set_up(loss, ridge, lasso, lower, upper)
+        self.hold_hessian()
+        self.hold_vectors(self.size)
+        self.sweep_work = 0.2 * self.size * self.size
+
+    cdef hold_vectors(self, Py_ssize_t state_size):
+        cdef Py_ssize_t size = self.size
+        self.state_size, self.state, self.trial_state = state_size, self.zeros(state_size), self.zeros(state_size)
+        self.diagonal = self.zeros(7 * size)
+        self.point, self.slopes = self.diagonal + size, self.diagonal + 2 * size
+        self.direction, self.change = self.diagonal + 3 * size, self.diagonal + 4 * size
+        self.product, self.face = self.diagonal + 5 * size, <Py_ssize_t*> (self.diagonal + 6 * size)
+
+    cdef void push(self, double* state, Py_ssize_t j, double amount) noexcept nogil:
+        """Add `amount` to entry j of the vector that `state` stands for."""
+        add_scaled(state, amount, self.hessian + j * self.size, self.size)
+
+    cdef double pull(self, const double* state, Py_ssize_t j) noexcept nogil:
+        """Entry j of H times that vector."""
+        return state[j]
+
+    cdef double diagonal_at(self, Py_ssize_t j) noexcept nogil:
+        return self.hessian[j * (self.size + 1)]
+
+    cdef int refresh(self, const double* theta, const double* gradient) except -1 nogil:
+        return self.take_hessian(theta, gradient)
+
+    cdef void learn(self, const double* move, const double* gradient_change) noexcept nogil:
+        """The BFGS update of H."""
+        cdef Py_ssize_t j, size = self.size
+        cdef double expected, observed
+        for j in range(size):
+            self.change[j] = gradient_change[j] - self.terms.ridge[j] * move[j]
+            self.product[j] = dot(self.hessian + j * size, move, size)
+        expected, observed = dot(self.product, move, size), dot(self.change, move, size)
+        if expected > 1e-200 and 1e-2 * expected < observed < 1e4 * expected:
+            for j in range(size):
+                add_scaled(self.hessian + j * size, self.change[j] / observed, self.change, size)
+                add_scaled(self.hessian + j * size, -self.product[j] / expected, self.product, size)
+
+    cdef int find_step(self, const double* theta, const double* gradient, double accuracy,
+                       double* step) except -1 nogil:
+        cdef Py_ssize_t j
+        cdef double total = 0, gain, last
+        cdef bint solved = False
+        cdef int _round, _repeat
+        self.theta, self.gradient = theta, gradient
+        copy(self.point, theta, self.size)
+        clear(self.state, self.state_size)
+        for _round in range(200):
+            gain = self.descend(NULL, self.size)
+            total += gain
+            if gain == 0 or (solved and gain <= self.negligible(total, accuracy)):
+                break
+            for _repeat in range(10):  # while coordinate descent is quick, it is the cheaper way
+                self.list_face()
+                last, gain = gain, self.descend(self.face, self.n_face)
+                total += gain
+                if gain > 0.4 * last or gain <= self.negligible(total, accuracy):
+                    break
+            for _repeat in range(self.size):
+                self.list_face()
+                solved = self.solve_face(self.negligible(total, accuracy), &total)
+                if solved or not self.hessian:
+                    break
+            self.loss.pulse.beat(10 * self.sweep_work)
+        for j in range(self.size):
+            step[j] = self.point[j] - theta[j]
+        return 0
+
+    cdef double negligible(self, double total, double accuracy) noexcept nogil:
+        return 1e-5 * total
+
+    cdef inline double slope_at(self, Py_ssize_t j) noexcept nogil:
+        return self.gradient[j] + self.pull(self.state, j) + self.terms.ridge[j] * (self.point[j] - self.theta[j])
+
+    cdef double descend(self, const Py_ssize_t* which, Py_ssize_t count) noexcept nogil:
+        """One sweep of coordinate descent. Returns a lower bound on the model's fall."""
+        cdef Py_ssize_t i, j
+        cdef double gain = 0, slope, curvature, old, new, lasso
+        self.n_sweeps += 1
+        for i in range(count):
+            j = which[i] if which else i
+            old, slope, lasso = self.point[j], self.slope_at(j), self.terms.lasso[j]
+            if old == 0 and fabs(slope) <= lasso:
+                continue
+            curvature = self.diagonal_at(j) + self.terms.ridge[j] + 1e-300
+            new = old - (slope + lasso) / curvature
+            if new < 0:
+                new = min(old - (slope - lasso) / curvature, 0)
+            if self.terms.lower:
+                new = min(max(new, self.terms.lower[j]), self.terms.upper[j])
+            if new != old and fabs(new) < 1e250:
+                self.push(self.state, j, new - old)
+                self.point[j] = new
+                gain += 0.5 * curvature * (new - old) * (new - old)
+        return gain
+
+    cdef void list_face(self) noexcept nogil:
+        """The parameters that are neither held at zero nor at a bound."""
+        cdef Py_ssize_t j
+        self.n_face = 0
+        for j in range(self.size):
+            if (self.point[j] != 0 or self.terms.lasso[j] == 0) and (
+                    not self.terms.lower or self.terms.lower[j] < self.point[j] < self.terms.upper[j]):
+                self.face[self.n_face] = j
+                self.n_face += 1
+
+    cdef double multiply(self, const double* vector, double* out) noexcept nogil:
+        """out = (H + ridge) vector on the face. Leaves the vector in trial_state, and returns vector' out."""
+        cdef Py_ssize_t i
+        self.n_products += 1
+        clear(self.trial_state, self.state_size)
+        for i in range(self.n_face):
+            if vector[i] != 0:
+                self.push(self.trial_state, self.face[i], vector[i])
+        for i in range(self.n_face):
+            out[i] = self.pull(self.trial_state, self.face[i]) + self.terms.ridge[self.face[i]] * vector[i]
+        return dot(vector, out, self.n_face)
+
+    cdef int face_direction(self, double negligible) except -1 nogil:
+        """Solve (H + ridge) direction = -slopes on the face."""
+        return self.solve_directly(self.hessian, self.size, self.face, self.terms.ridge)
+
+    cdef int solve_directly(self, const double* matrix, Py_ssize_t pitch, const Py_ssize_t* chosen,
+                            const double* ridge) except -1 nogil:
+        cdef Py_ssize_t i
+        cdef bint factored = self.cholesky.factor(matrix, pitch, chosen, self.n_face, ridge)
+        for i in range(self.n_face):
+            self.direction[i] = -self.slopes[i] if factored else 0.0
+        if factored:
+            self.cholesky.solve(self.direction)
+        return self.loss.pulse.beat(factor_work(self.n_face))
+
+    cdef double wall(self, Py_ssize_t i) noexcept nogil:
+        """Where the face ends for its parameter i, along the direction."""
+        cdef Py_ssize_t j = self.face[i]
+        cdef bint rising = self.direction[i] > 0
+        cdef double end = INFINITY if rising else -INFINITY
+        if self.terms.lower:
+            end = self.terms.upper[j] if rising else self.terms.lower[j]
+        if self.terms.lasso[j] > 0 and (self.point[j] < 0) == rising:
+            end = min(end, 0) if rising else max(end, 0)
+        return end
+
+    cdef double reach(self, Py_ssize_t i) noexcept nogil:
+        return (self.wall(i) - self.point[self.face[i]]) / self.direction[i] if self.direction[i] != 0 else INFINITY
+
+    cdef int solve_face(self, double negligible, double* total) except -1 nogil:
+        """Move towards the face's minimum, stopping parameters at its walls. Returns 1 if nothing is left to gain."""
+        cdef Py_ssize_t i, j
+        cdef double length = 1, first_wall = 1, gain
+        for i in range(self.n_face):
+            j = self.face[i]
+            self.slopes[i] = self.slope_at(j) + (self.terms.lasso[j] if self.point[j] > 0 else -self.terms.lasso[j])
+        self.face_direction(negligible)
+        for i in range(self.n_face):
+            first_wall = min(first_wall, self.reach(i))
+        while True:
+            for i in range(self.n_face):
+                self.change[i] = min(length, self.reach(i)) * self.direction[i]
+            gain = -dot(self.slopes, self.change, self.n_face) - 0.5 * self.multiply(self.change, self.product)
+            if gain > 0 or length <= first_wall:
+                break
+            length = max(0.3 * length, first_wall) if length > 0.02 else first_wall
+        if not gain > 0:
+            return 1
+        for i in range(self.n_face):
+            j = self.face[i]
+            self.point[j] = self.wall(i) if self.reach(i) <= length else self.point[j] + self.change[i]
+        add_scaled(self.state, 1, self.trial_state, self.state_size)
+        total[0] += gain
+        return first_wall == 1 or -dot(self.slopes, self.direction, self.n_face) <= 2 * (gain + negligible)

@@ -1,0 +1,158 @@
+# Steps for smooth problems: L-BFGS on top of a preconditioner, which is the Hessian itself when that is affordable.
+
+cdef enum:
+    MOST_PAIRS = 20
+
+
+cdef class QuasiNewton(HessianModel):
+    """Corrects a Cholesky factor of the Hessian with the steps taken since it was made."""
+    cdef double* moves
+    cdef double* changes
+    cdef double* spare
+    cdef double inverse_products[MOST_PAIRS]
+    cdef Py_ssize_t capacity, n_pairs
+    cdef double scale
+
+    def __init__(self, Loss loss, ridge):
+        self.set_up(loss, ridge, None, None, None)
+        self.hold_hessian()
+        self.hold_pairs(10)
+
+    cdef hold_pairs(self, Py_ssize_t capacity):
+        self.capacity = capacity
+        self.moves = self.zeros((2 * capacity + 1) * self.size)
+        self.changes, self.spare = self.moves + capacity * self.size, self.moves + 2 * capacity * self.size
+
+    cdef int refresh(self, const double* theta, const double* gradient) except -1 nogil:
+        cdef int status = self.take_hessian(theta, gradient)
+        return self.resume() if status == CONVERGED else status
+
+    cdef int resume(self) except -1 nogil:
+        self.n_pairs, self.scale = 0, 1
+        return CONVERGED if self.cholesky.factor(self.hessian, self.size, NULL, self.size,
+                                                 self.terms.ridge) else NOT_FINITE
+
+    cdef void precondition(self, double* values) noexcept nogil:
+        self.cholesky.solve(values)
+
+    cdef int find_step(self, const double* theta, const double* gradient, double accuracy,
+                       double* step) except -1 nogil:
+        cdef double shares[MOST_PAIRS]
+        cdef Py_ssize_t j, pair, slot, size = self.size, oldest = max(0, self.n_pairs - self.capacity)
+        for j in range(size):
+            step[j] = -gradient[j]
+        for pair in range(self.n_pairs - 1, oldest - 1, -1):
+            slot = pair % self.capacity
+            shares[slot] = self.inverse_products[slot] * dot(self.moves + slot * size, step, size)
+            add_scaled(step, -shares[slot], self.changes + slot * size, size)
+        self.precondition(step)
+        for j in range(size):
+            step[j] *= self.scale
+        for pair in range(oldest, self.n_pairs):
+            slot = pair % self.capacity
+            add_scaled(step, shares[slot] - self.inverse_products[slot] * dot(self.changes + slot * size, step, size),
+                       self.moves + slot * size, size)
+        return 0
+
+    cdef void learn(self, const double* move, const double* gradient_change) noexcept nogil:
+        cdef Py_ssize_t slot = self.n_pairs % self.capacity, size = self.size
+        cdef double product = dot(move, gradient_change, size), length
+        copy(self.spare, gradient_change, size)
+        self.precondition(self.spare)
+        length = dot(self.spare, gradient_change, size)
+        if not (product > 1e-290 and length > 1e-290):
+            return
+        copy(self.moves + slot * size, move, size)
+        copy(self.changes + slot * size, gradient_change, size)
+        self.inverse_products[slot] = 1 / product
+        # One badly modelled direction must not shrink the steps, and so the estimated excess, in all the others.
+        self.scale = max(product / length, 1.0 if self.hessian else 0.0)
+        self.n_pairs += 1
+
+
+cdef class LowRankQuasiNewton(QuasiNewton):
+    """For problems whose Hessian is too large or too dear.
+
+    `sketch()` returns (means, scales, features, basis, gains) at the point last evaluated. With T the map that centers
+    the columns on their means and S = diag(scales), the preconditioner is T S (I + basis' diag(gains) basis) S T',
+    where each row of the basis has one entry for each of the listed features and serves all outputs.
+    """
+    cdef object sketch
+    cdef const double[:, ::1] means, scales, basis
+    cdef const double[::1] gains
+    cdef const Py_ssize_t[::1] features
+    cdef double[:, ::1] gathered
+    cdef Py_ssize_t n_penalised
+    cdef double patience
+
+    def __init__(self, Loss loss, ridge, sketch):
+        self.set_up(loss, ridge, None, None, None)
+        self.hold_pairs(max(4, min(MOST_PAIRS, <Py_ssize_t> (loss.pass_work / loss.size / 12))))
+        self.sketch, self.price, self.patience, self.doubt = sketch, 4, 1, 1e4
+        self.n_penalised = loss.size - loss.intercept * loss.n_outputs
+
+    cdef set_price(self):
+        pass
+
+    cdef int resume(self) except -1 nogil:
+        self.n_pairs, self.scale = 0, 1
+        return CONVERGED
+
+    cdef bint worth_refreshing(self, double steps_to_go) noexcept nogil:
+        return self.age >= self.patience and self.drift > 1 and steps_to_go > 8
+
+    cdef int refresh(self, const double* theta, const double* gradient) except -1 nogil:
+        with gil:
+            self.means, self.scales, self.features, self.basis, self.gains = self.sketch()
+            self.gathered = np.empty((2, self.basis.shape[1]))
+            if not np.isfinite(self.means).all() or not (np.asarray(self.scales) > 0).all():
+                return NOT_FINITE
+        self.patience *= 3
+        return self.resume()
+
+    cdef void precondition(self, double* values) noexcept nogil:
+        cdef Py_ssize_t j, k, r, K = self.loss.n_outputs, count = self.basis.shape[1]
+        cdef const double* means = &self.means[0, 0]
+        cdef const double* scales = &self.scales[0, 0]
+        cdef double* intercepts = values + self.n_penalised
+        if self.loss.intercept:
+            for k in range(K):
+                if K == 1:
+                    add_scaled(values, -intercepts[0], means, self.n_penalised)
+                else:
+                    for j in range(self.loss.width - 1):
+                        values[j * K + k] -= intercepts[k] * means[j * K + k]
+        for j in range(self.size):
+            values[j] *= scales[j]
+        for k in range(K if self.basis.shape[0] else 0):
+            for j in range(count):
+                self.gathered[0, j] = self.gathered[1, j] = values[self.features[j] * K + k]
+            for r in range(self.basis.shape[0]):
+                add_scaled(&self.gathered[1, 0], self.gains[r] * dot(&self.basis[r, 0], &self.gathered[0, 0], count),
+                           &self.basis[r, 0], count)
+            for j in range(count):
+                values[self.features[j] * K + k] = self.gathered[1, j]
+        for j in range(self.size):
+            values[j] *= scales[j]
+        if self.loss.intercept:
+            for k in range(K):
+                if K == 1:
+                    intercepts[0] -= dot(values, means, self.n_penalised)
+                else:
+                    for j in range(self.loss.width - 1):
+                        intercepts[k] -= values[j * K + k] * means[j * K + k]
+
+    cdef double duality_gap(self, const double* gradient) noexcept nogil:
+        """|gradient|^2 / (2 ridge), at residuals shifted along the curvature until the intercepts' gradient is 0."""
+        cdef Py_ssize_t j, k, K = self.loss.n_outputs
+        cdef double gap = 0, slope, shift
+        if not self.built:
+            return INFINITY
+        for k in range(K):
+            shift = gradient[self.n_penalised + k] if self.loss.intercept else 0.0
+            if self.loss.intercept:
+                gap += 4 * (shift * self.scales[self.loss.width - 1, k]) ** 2
+            for j in range(self.n_penalised // K):
+                slope = gradient[j * K + k] - shift * self.means[j, k]
+                gap += slope * slope / self.terms.ridge[j * K + k] if slope != 0 else 0.0
+        return 0.5 * gap

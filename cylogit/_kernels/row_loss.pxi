@@ -1,0 +1,205 @@
+# The loss of rows in this process's memory.
+
+cdef class RowLoss(Loss):
+    """`chosen` lists the rows of X to use; y, weight and offset hold only those rows.
+
+    `center` is an array, True for typical values or False for zeros. Only dense X with an intercept is centered.
+    """
+    cdef Rows rows
+    cdef readonly object X, y, weight, offset, chosen
+    cdef readonly int n_threads
+    cdef Sweep sweep, other_sweep
+    cdef Gram pairs
+    cdef double* leverage
+    cdef double* precision
+
+    def __init__(self, X, y, Py_ssize_t n_outputs, weight, offset, chosen, bint intercept, center, int n_threads,
+                 heartbeat=None):
+        cdef Rows* rows = &self.rows
+        cdef const Py_ssize_t[::1] listed
+        cdef Py_ssize_t i, length
+        describe(X, &rows.X)
+        self.X, self.y, self.weight, self.offset, self.chosen = X, y, weight, offset, chosen
+        self.set_shape(rows.X.n_columns, n_outputs, intercept, Pulse(heartbeat))
+        self.n_threads, rows.count, rows.n_outputs, rows.intercept = n_threads, rows.X.n_rows, n_outputs, intercept
+        if chosen is not None:
+            listed = chosen
+            rows.chosen, rows.count = &listed[0] if len(chosen) else NULL, len(chosen)
+        rows.width, rows.pitch = self.width, round_up(self.width, max(LANES, 4))
+        if rows.pitch % 128 == 0:  # rows that far apart would compete for the same few cache sets
+            rows.pitch += 8
+        rows.y, rows.weight = self.borrow(y, rows.count), self.borrow(weight, rows.count)
+        rows.offset, rows.curvature = self.borrow(offset, rows.count * n_outputs), self.zeros(rows.count * n_outputs)
+        rows.longest, rows.n_values = rows.X.n_columns, <double> rows.count * rows.pitch
+        if rows.X.sparse:
+            rows.longest, rows.n_values = 0, 0
+            for i in range(rows.count):
+                length = row_start(&rows.X, row_of(rows, i) + 1) - row_start(&rows.X, row_of(rows, i))
+                rows.longest = max(rows.longest, length)
+                rows.n_values += length + 1
+        self.center = np.zeros(rows.X.n_columns) if center is True or center is False else center
+        rows.center = self.borrow(self.center, rows.X.n_columns)
+        if center is True and intercept and rows.count and not rows.X.sparse:
+            find_center(rows, Arena.zeros(self, TYPICAL_ROWS * rows.pitch))
+        self.class_totals = np.empty(max(n_outputs, 2))
+        total_classes(rows, self.borrow(self.class_totals, max(n_outputs, 2)))
+        if offset is not None and rows.count and n_outputs == 1:
+            self.mean_offset = np.median(offset[::1 + rows.count // 256])
+        self.sweep = Sweep.plan(rows, n_outputs, n_threads, self.pulse)
+        self.pass_work = pass_work(rows, n_outputs)
+        self.hessian_work = gram_work_per_row(rows) * rows.count * pair_count(n_outputs)
+
+    @property
+    def n_rows(self):
+        return self.rows.count
+
+    cdef int value_and_gradient(self, const double* theta, double* value, double* gradient) except -1 nogil:
+        cdef Tally tally
+        self.sweep.run(RESIDUALS, False, theta, NULL, gradient, &tally)
+        value[0], self.swing = tally.loss, log1p(tally.swing)
+        return 0
+
+    cdef double sampling_work(self, double draws) noexcept nogil:
+        return (2 * self.pass_work + 1.5 * self.rows.count * pair_count(self.n_outputs)
+                + 1.5 * self.generous(draws) * self.size * gram_work_per_row(&self.rows))
+
+    cdef double generous(self, double draws) noexcept nogil:
+        """Draws that cost under half a pass are as good as free."""
+        return max(draws, 0.3 * self.pass_work / (self.size * gram_work_per_row(&self.rows)))
+
+    cpdef double work_of_hessian(self, double draws) noexcept:
+        return min(self.hessian_work, self.sampling_work(draws))
+
+    cdef int fill_hessian(self, const double* theta, double* out, double draws) except -1 nogil:
+        cdef bint exact = self.hessian_work < 1.3 * self.sampling_work(draws)
+        cdef Py_ssize_t j
+        if self.pairs is None or not (exact or self.leverage):
+            with gil:
+                if self.pairs is None:
+                    self.pairs = Gram.plan(&self.rows, self.n_outputs, self.n_threads, self.pulse)
+                if not exact:
+                    self.leverage, self.precision = self.zeros(self.rows.count * self.n_outputs), self.zeros(self.size)
+        if not exact:  # leverage as if the Hessian were diagonal: h_i * sum_j x_ij^2 / H_jj
+            self.sweep.run(CURVATURES, True, NULL, NULL, self.precision, NULL)
+            draws = self.generous(draws)
+            for j in range(self.size):
+                self.precision[j] = draws / self.precision[j] if self.precision[j] > 1e-290 else 0.0
+            self.sweep.run(KEEP, True, self.precision, self.leverage, NULL, NULL)
+        self.pairs.run(NULL, NULL if exact else self.leverage, out)
+        return exact
+
+    def evaluate(self, const double[:, ::1] theta):
+        """The loss and its gradient."""
+        cdef double[:, ::1] gradient = self.shaped_like(theta)
+        cdef double value = 0
+        with nogil:
+            self.value_and_gradient(&theta[0, 0], &value, &gradient[0, 0])
+        return value, gradient.base
+
+    def hessian(self, const double[:, ::1] theta):
+        cdef double[:, ::1] out = np.empty((self.size, self.size))
+        self.evaluate(theta)
+        with nogil:
+            self.fill_hessian(&theta[0, 0], &out[0, 0], INFINITY)
+        return out.base
+
+    def gram(self, row_weights):
+        """A' diag(row_weights) A, for non-negative weights, one for each row of X."""
+        cdef const double[::1] weights = np.ascontiguousarray(
+            row_weights if self.chosen is None else row_weights[self.chosen], dtype=np.float64)
+        cdef double[:, ::1] out = np.empty((self.width, self.width))
+        cdef Gram single = Gram.plan(&self.rows, 1, self.n_threads, self.pulse)
+        if weights.shape[0] != self.rows.count:
+            raise ValueError("Expected one weight for each row.")
+        if self.rows.count == 0:
+            return np.zeros_like(out.base)
+        with nogil:
+            single.run(&weights[0], NULL, &out[0, 0])
+        return out.base
+
+    def product(self, const double[:, ::1] vectors):
+        """A @ vectors."""
+        cdef double[:, ::1] out = np.empty((self.rows.count, vectors.shape[1]))
+        cdef Sweep sweep = self.sweep_for(vectors, self.width)
+        with nogil:
+            sweep.run(KEEP, False, &vectors[0, 0], &out[0, 0], NULL, NULL)
+        return out.base
+
+    def correlate(self, const double[:, ::1] vectors):
+        """A' @ vectors."""
+        cdef double[:, ::1] out = np.empty((self.width, vectors.shape[1]))
+        cdef Sweep sweep = self.sweep_for(vectors, self.rows.count)
+        with nogil:
+            sweep.run(GIVEN, False, NULL, <double*> &vectors[0, 0], &out[0, 0], NULL)
+        return out.base
+
+    def moments(self, bint squared):
+        """The sums of A's entries or of their squares, weighted by each output's curvature at the last evaluation."""
+        cdef double[:, ::1] out = np.empty((self.width, self.n_outputs))
+        with nogil:
+            self.sweep.run(CURVATURES, squared, NULL, NULL, &out[0, 0], NULL)
+        return out.base
+
+    def diagonal(self):
+        """The weighted sum of squares of each column of X - center."""
+        cdef const double[::1] weight = np.ones(self.rows.count) if self.weight is None else self.weight
+        cdef double[::1] out = np.empty(self.width)
+        cdef Sweep sweep = self.sweep_for(np.empty((0, 1)), 0)
+        with nogil:
+            sweep.run(GIVEN, True, NULL, <double*> &weight[0], &out[0], NULL)
+        return out.base[:self.width - self.intercept]
+
+    def row_curvatures(self):
+        """Each row's curvature at the last evaluation, summed over the outputs."""
+        cdef double[::1] out = np.zeros(self.rows.count)
+        cdef Py_ssize_t i, k
+        for i in range(self.rows.count):
+            for k in range(self.n_outputs):
+                out[i] += own_curvature(&self.rows, i, k)
+        return out.base
+
+    def subset(self, positions, scales):
+        """The loss of some of these rows, with their weights multiplied by `scales`."""
+        return RowLoss(self.X, self.y[positions], self.n_outputs,
+                       scales if self.weight is None else scales * self.weight[positions],
+                       None if self.offset is None else self.offset[positions],
+                       positions if self.chosen is None else self.chosen[positions],
+                       self.intercept, self.center, self.n_threads, self.pulse.heartbeat)
+
+    def thinned(self, const double[::1] rates):
+        """An unbiased stand-in for this loss, which keeps a row of class k with the chance rates[k]."""
+        cdef Py_ssize_t[::1] positions = np.empty(self.rows.count + 1, dtype=np.intp)
+        cdef Py_ssize_t i, count = 0
+        cdef const double* y = self.rows.y
+        with nogil:
+            for i in range(self.rows.count):
+                positions[count] = i
+                count += uniform(~i) < rates[<Py_ssize_t> y[i]]
+        kept = positions.base[:count].copy()
+        return self.subset(kept, 1 / rates.base[self.y[kept].astype(np.intp)])
+
+    cdef shaped_like(self, const double[:, ::1] theta):
+        if theta.shape[0] != self.width or theta.shape[1] != self.n_outputs:
+            raise ValueError(f"Expected parameters of shape {(self.width, self.n_outputs)}.")
+        return np.empty((self.width, self.n_outputs))
+
+    cdef Sweep sweep_for(self, const double[:, ::1] vectors, Py_ssize_t length):
+        if vectors.shape[0] != length:
+            raise ValueError(f"Expected vectors of length {length}.")
+        if vectors.shape[1] == self.n_outputs:
+            return self.sweep
+        if self.other_sweep is None or self.other_sweep.n_vectors != vectors.shape[1]:
+            self.other_sweep = Sweep.plan(&self.rows, vectors.shape[1], self.n_threads, self.pulse)
+        return self.other_sweep
+
+
+def multiply(left, right):
+    """left @ right for small operands, without waking the BLAS threads, which would spin on our cores."""
+    cdef Py_ssize_t n_rows = left.shape[0], inner = left.shape[1], n_columns = right.shape[1]
+    padded_left, padded_right = np.zeros((round_up(n_rows, 4), inner)), np.zeros((inner, round_up(n_columns, LANES)))
+    padded_left[:n_rows], padded_right[:, :n_columns] = left, right
+    out = np.zeros((len(padded_left), padded_right.shape[1]))
+    add_product(float_values(out, out.size), out.shape[1], len(out), out.shape[1],
+                float_values(padded_left, padded_left.size), inner, 1, float_values(padded_right, padded_right.size),
+                out.shape[1], inner)
+    return np.ascontiguousarray(out[:n_rows, :n_columns])

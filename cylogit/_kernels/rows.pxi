@@ -1,0 +1,115 @@
+# The rows of a problem, as the matrix [X - center, 1], and what is known of each.
+
+cdef enum:
+    TYPICAL_ROWS = 9
+
+cdef double ONES[BATCH]
+np.asarray(<double[:BATCH]> &ONES[0]).fill(1)
+
+cdef struct Rows:
+    Design X
+    const Py_ssize_t* chosen  # the rows of X that count, or NULL for all; the vectors below hold only those
+    Py_ssize_t count, n_outputs
+    Py_ssize_t width, pitch  # the columns with the intercept's, and that padded to whole vectors
+    Py_ssize_t longest  # the most values in a row
+    double n_values
+    bint intercept
+    double* center  # zero for sparse X
+    const double* y
+    const double* weight  # or NULL
+    const double* offset  # or NULL
+    double* curvature
+
+
+cdef inline Py_ssize_t row_of(const Rows* rows, Py_ssize_t i) noexcept nogil:
+    return rows.chosen[i] if rows.chosen else i
+
+
+cdef inline double weight_of(const Rows* rows, Py_ssize_t i) noexcept nogil:
+    return rows.weight[i] if rows.weight else 1.0
+
+
+cdef inline void read_tile(const Rows* rows, const Py_ssize_t* which, Py_ssize_t count, double* tile) noexcept nogil:
+    """Dense rows, with their 1 for the intercept. The padding to the right is never written."""
+    cdef Py_ssize_t i
+    read_rows(&rows.X, which, count, rows.center, tile, rows.pitch)
+    if rows.intercept:
+        for i in range(count):
+            tile[i * rows.pitch + rows.width - 1] = 1
+
+
+cdef inline SparseRow read_sparse(const Rows* rows, Py_ssize_t row, double* spare) noexcept nogil:
+    """`spare` holds 2 * rows.longest values."""
+    return sparse_row(&rows.X, row, <int32_t*> (spare + rows.longest), spare)
+
+
+cdef void score_batch(const Rows* rows, Py_ssize_t first, Py_ssize_t count, double* margins, Py_ssize_t pitch,
+                      double* spare, Tally* tally) noexcept nogil:
+    """Add the offsets to a batch of margins, tally their loss and leave their weighted residuals."""
+    cdef Py_ssize_t i, k, n_outputs = rows.n_outputs
+    cdef const double* weight = rows.weight + first if rows.weight else &ONES[0]
+    if rows.offset:
+        for i in range(count):
+            for k in range(n_outputs):
+                margins[i * pitch + k] += rows.offset[(first + i) * n_outputs + k]
+    if n_outputs == 1:
+        binary_batch(margins, count, rows.y + first, weight, rows.curvature + first, tally)
+    else:
+        softmax_batch(margins, pitch, count, n_outputs, rows.y + first, weight, rows.curvature + first * n_outputs,
+                      spare, tally)
+
+
+cdef inline double own_curvature(const Rows* rows, Py_ssize_t i, Py_ssize_t k) noexcept nogil:
+    """The second derivative of row i's weighted loss in its margin k."""
+    cdef double kept = rows.curvature[i * rows.n_outputs + k]
+    return weight_of(rows, i) * (kept if rows.n_outputs == 1 else kept * max(1 - kept, 1e-16))
+
+
+cdef inline double median_of_three(double a, double b, double c) noexcept nogil:
+    return max(min(a, b), min(max(a, b), c))
+
+
+cdef void find_center(Rows* rows, double* tile) noexcept nogil:
+    """Center each dense column on a typical value, the median of medians of nine rows.
+
+    Unlike a mean it costs no pass, ignores outliers, and turns a constant column into exact zeros.
+    """
+    cdef Py_ssize_t which[TYPICAL_ROWS]
+    cdef Py_ssize_t i, j, pitch = rows.pitch
+    cdef const double* x
+    for i in range(TYPICAL_ROWS):
+        which[i] = row_of(rows, (2 * i + 1) * rows.count // (2 * TYPICAL_ROWS))
+    clear(rows.center, rows.X.n_columns)
+    read_rows(&rows.X, which, TYPICAL_ROWS, rows.center, tile, pitch)
+    for j in range(rows.X.n_columns):
+        x = tile + j
+        rows.center[j] = median_of_three(median_of_three(x[0], x[3 * pitch], x[6 * pitch]),
+                                         median_of_three(x[pitch], x[4 * pitch], x[7 * pitch]),
+                                         median_of_three(x[2 * pitch], x[5 * pitch], x[8 * pitch]))
+
+
+cdef void total_classes(const Rows* rows, double* totals) noexcept nogil:
+    """The weight in each class."""
+    cdef Py_ssize_t i, first = 0, count
+    cdef const double* weight
+    cdef double rest[BATCH]
+    clear(totals, max(rows.n_outputs, 2))
+    if rows.n_outputs > 1:
+        for i in range(rows.count):
+            totals[<Py_ssize_t> rows.y[i]] += weight_of(rows, i)
+        return
+    while first < rows.count:
+        count = min(BATCH, rows.count - first)
+        weight = rows.weight + first if rows.weight else &ONES[0]
+        for i in range(count):
+            rest[i] = 1 - rows.y[first + i]
+        totals[0] += dot(rest, weight, count)
+        totals[1] += dot(rows.y + first, weight, count)
+        first += count
+
+
+cdef inline double uniform(uint64_t key) noexcept nogil:
+    """A fixed pseudo-random number in [0, 1) for each key."""
+    key = (key + 1) * <uint64_t> 0x9E3779B97F4A7C15ULL
+    key = (key ^ (key >> 32)) * <uint64_t> 0xD6E8FEB86659FD93ULL
+    return from_bits((key ^ (key >> 32)) >> 12 | (<uint64_t> 1023 << 52)) - 1
