@@ -2,15 +2,22 @@
 
 from cylogit._config import show_config
 from cylogit._warnings import ConvergenceWarning, SeparationWarning
+from cylogit.estimators.cv import LogisticRegressionCV
 from cylogit.estimators.loading import load
+from cylogit.estimators.logistic import LogisticRegression
 from cylogit.estimators.sgd import SGDClassifier
+from cylogit.path import LogisticPath, logistic_path
 
 __version__ = "0.1.0"
 
 __all__ = [
     "ConvergenceWarning",
+    "LogisticPath",
+    "LogisticRegression",
+    "LogisticRegressionCV",
     "SGDClassifier",
     "SeparationWarning",
     "load",
+    "logistic_path",
     "show_config",
 ]
