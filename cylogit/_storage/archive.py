@@ -1,12 +1,13 @@
 """Writing and reading the archive."""
 
+import io
 import json
 import os
 import shutil
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from typing import IO, Any, TypeAlias, TypeVar
+from typing import IO, Any, TypeAlias, TypeGuard, TypeVar
 
 from cylogit._storage.values import Decoder, Encoder, UnstorableError
 from cylogit._warnings import warn
@@ -17,6 +18,12 @@ Model = TypeVar("Model")
 FORMAT = "cylogit"
 VERSION = 1
 MANIFEST, ARRAYS = "model.json", "arrays.bin"
+
+
+def _is_path(source: Source) -> TypeGuard[str | os.PathLike[str]]:
+    if isinstance(source, io.TextIOBase) or not (isinstance(source, str | os.PathLike) or hasattr(source, "seek")):
+        raise TypeError(f"Expected a path or a binary file; got {type(source).__name__}.")
+    return isinstance(source, str | os.PathLike)
 
 
 @contextmanager
@@ -56,7 +63,7 @@ def write_model(destination: Source, estimator: str, state: dict[str, Any]) -> N
             attributes[name] = f"<not saved: {getattr(value, '__name__', type(value).__name__)}>"
             left_out.append(name)
     manifest = json.dumps({"format": FORMAT, "version": VERSION, "estimator": estimator, "attributes": attributes})
-    opened = _replacing(destination) if isinstance(destination, str | os.PathLike) else nullcontext(destination)
+    opened: Any = _replacing(destination) if _is_path(destination) else nullcontext(destination)
     with opened as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(MANIFEST), manifest)  # a bare ZipInfo has no date: equal models, equal files
         member = zipfile.ZipInfo(ARRAYS)
@@ -81,8 +88,9 @@ def _read_member(archive: zipfile.ZipFile, name: str, file_size: int) -> bytes:
 
 def read_model(source: Source, build: Callable[[str, dict[str, Any]], Model]) -> Model:
     """Return `build(estimator, attributes)`. Whatever is wrong with the contents, the error is a ValueError."""
-    label = repr(os.fspath(source)) if isinstance(source, str | os.PathLike) else "The file"
-    with open(source, "rb") if isinstance(source, str | os.PathLike) else nullcontext(source) as file:
+    label = repr(os.fspath(source)) if _is_path(source) else "The file"
+    file: Any
+    with open(source, "rb") if _is_path(source) else nullcontext(source) as file:
         file_size = file.seek(0, os.SEEK_END)
         try:
             with zipfile.ZipFile(file) as archive:
