@@ -106,3 +106,30 @@ class Newton:
 
 def factor_work(size: float) -> float: ...
 def multiply(left: Floats, right: Floats) -> Floats: ...
+
+class Verdict(IntEnum):
+    FITTED = 0
+    ONE_CLASS = 1
+    SEPARATED = 2
+    SINGULAR = 3
+    UNFINISHED = 4
+    WILD_DATA = 5
+    NO_ROWS = 6
+    UNDECIDED = 7
+
+def fit_batch(
+    X: NDArray[Any],
+    y: Floats,
+    weight: Floats | None,
+    order: _Indices | None,
+    starts: _Indices | None,
+    capacity: int,
+    ridge: float,
+    intercept: bool,
+    tol: float,
+    max_steps: int,
+    n_threads: int,
+    theta: Floats,
+    errors: Floats,
+    verdicts: NDArray[np.int8],
+) -> None: ...

@@ -4,14 +4,6 @@ cpdef enum:
     SCORES, PROBABILITIES, LOG_PROBABILITIES, CLASS_INDICES
 
 
-cdef inline bint all_finite(const double* values, Py_ssize_t count) noexcept nogil:
-    cdef Py_ssize_t i
-    cdef uint64_t carried = 0
-    for i in range(count):  # adding 1 to an exponent of all ones carries into the sign bit
-        carried |= bits_of(fabs(values[i])) + (<uint64_t> 1 << 52)
-    return carried >> 63 == 0
-
-
 cdef inline Py_ssize_t largest_at(const double* values, Py_ssize_t count) noexcept nogil:
     cdef Py_ssize_t k, best = 0
     cdef double largest = values[0]

@@ -65,6 +65,14 @@ cdef inline double from_bits(uint64_t bits) noexcept nogil:
     return value
 
 
+cdef inline bint all_finite(const double* values, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef uint64_t carried = 0
+    for i in range(count):  # adding 1 to an exponent of all ones carries into the sign bit
+        carried |= bits_of(fabs(values[i])) + (<uint64_t> 1 << 52)
+    return carried >> 63 == 0
+
+
 cdef inline double exp_nonpositive(double x) noexcept nogil:
     """exp(x) for x <= 0, as 2^k exp(r) with |r| <= ln(2) / 2. It is 0 where it would be subnormal."""
     cdef double rounder = 6755399441055744.0  # 1.5 * 2^52: adding it leaves the nearest integer in the low bits
