@@ -9,11 +9,10 @@ import numpy as np
 
 from cylogit._input.arrays import read_numbers
 from cylogit._input.parameters import integer
-from cylogit._matrix import Csr, Floats, Problem
+from cylogit._matrix import Floats, Problem, make_loss
 from cylogit._solvers import NonFiniteError, Penalty, Settings, null_C
 
 LEAST_SPAN = 100  # the last C over the first
-BLOCK_ENTRIES = 1 << 16
 
 
 def read_Cs(Cs: Any) -> Floats | int | None:
@@ -36,11 +35,10 @@ def make_grid(
     With h the loss's curvature along a column, ridge keeps the share C h / (1 + C h) of its coefficient, and the lasso
     admits even a column of noise, whose gradient is about sqrt(h), at C = 1 / sqrt(h).
     """
-    n_rows, n_features = problem.X.shape
-    total = n_rows if problem.weight is None else float(problem.weight.sum())
-    n_rows = max(total, n_rows if problem.weight is None else np.count_nonzero(problem.weight))  # as if repeated
-    curvature = _null_variance(problem, total) * column_squares(problem, settings.fit_intercept)
-    factor = np.ones(n_features) if penalty.factor is None else penalty.factor
+    loss = make_loss(problem, settings.fit_intercept, settings.n_threads)
+    curvature, total = _null_curvature(loss), loss.class_totals.sum()
+    n_rows = max(total, loss.n_rows)  # as if heavy rows were repeated
+    factor = np.ones(len(curvature)) if penalty.factor is None else penalty.factor
     shrunk = (curvature > 0) & (factor > 0)
     if shrunk.any():
         curvature, factor = curvature[shrunk], factor[shrunk]
@@ -69,32 +67,15 @@ def _lower_quantile(values: Floats, share: float) -> float:
     return float(np.partition(values, rank)[rank])
 
 
-def _null_variance(problem: Problem, total: float) -> float:
-    """The mean over the classes of p (1 - p), where p is a class's share of the weight."""
-    if problem.n_classes == 2:
-        events = float(problem.y.sum() if problem.weight is None else (problem.y * problem.weight).sum()) / total
-        return events * (1 - events)
-    shares = np.bincount(problem.y.astype(np.intp), problem.weight) / total
-    return float((shares * (1 - shares)).mean())
-
-
-def column_squares(problem: Problem, centred: bool) -> Floats:
-    """sum_i weight_i * (x_ij - mean_j)^2 for each column; 0 where that is only rounding."""
-    X, squares = problem.X, np.zeros(problem.X.shape[1])
-    weight = np.ones(X.shape[0]) if problem.weight is None else problem.weight
-    total = weight.sum()
-    with np.errstate(all="ignore"):
-        if isinstance(X, Csr):
-            weights, p = weight.repeat(np.diff(X.indptr)), X.shape[1]
-            mean = np.bincount(X.indices, weights * X.data, p) / total * centred
-            squares += np.bincount(X.indices, weights * (X.data - mean[X.indices]) ** 2, p)
-            rest = total - np.bincount(X.indices, weights, p)
-            squares += np.where(rest > 1e-12 * total, rest, 0) * mean**2
-        else:
-            step = max(1, BLOCK_ENTRIES // X.shape[1])
-            blocks = [slice(i, i + step) for i in range(0, len(X), step)]
-            mean = sum(weight[b] @ X[b] for b in blocks) / total * centred
-            squares += sum(weight[b] @ (X[b] - mean) ** 2 for b in blocks)
-        if not np.isfinite(squares).all():
-            raise NonFiniteError
-        return np.where(squares > 1e-26 * total * mean**2, squares, 0)
+def _null_curvature(loss: Any) -> Floats:
+    """Each column's weighted sum of squares, about its mean if there is an intercept, times the mean p (1 - p)."""
+    total = loss.class_totals.sum()
+    squares = loss.diagonal()
+    if not np.isfinite(squares).all():
+        raise NonFiniteError
+    if loss.intercept:
+        sums = loss.correlate((np.ones(loss.n_rows) if loss.weight is None else loss.weight)[:, None])[:-1, 0]
+        spread = squares - sums * (sums / total)
+        squares = np.where(spread > 1e-12 * squares + (1e-14 * loss.center) ** 2 * total, spread, 0)  # else rounding
+    shares = loss.class_totals / total
+    return squares * (shares * (1 - shares)).mean()

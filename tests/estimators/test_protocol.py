@@ -22,7 +22,7 @@ from cylogit import LogisticRegression, LogisticRegressionCV
 X, y = make_data(p=6)
 weight = np.random.default_rng(1).uniform(0.1, 3, len(y))
 
-ESTIMATORS = [LogisticRegression(), LogisticRegression(l1_ratio=0.5), LogisticRegressionCV()]
+ESTIMATORS = [LogisticRegression(), LogisticRegression(l1_ratio=0.5), LogisticRegressionCV(), cylogit.SGDClassifier()]
 STOCHASTIC = {
     f"check_sample_weight_equivalence_on_{form}_data": "a weight scales one step, where a repeat takes another"
     for form in ("dense", "sparse")
