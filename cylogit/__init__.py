@@ -6,6 +6,7 @@ from cylogit.estimators.cv import LogisticRegressionCV
 from cylogit.estimators.loading import load
 from cylogit.estimators.logistic import LogisticRegression
 from cylogit.estimators.sgd import SGDClassifier
+from cylogit.inference import LogitResult, logit
 from cylogit.path import LogisticPath, logistic_path
 
 __version__ = "0.1.0"
@@ -15,9 +16,11 @@ __all__ = [
     "LogisticPath",
     "LogisticRegression",
     "LogisticRegressionCV",
+    "LogitResult",
     "SGDClassifier",
     "SeparationWarning",
     "load",
     "logistic_path",
+    "logit",
     "show_config",
 ]

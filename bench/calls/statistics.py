@@ -1,0 +1,68 @@
+"""`logit` beside statsmodels: fits with standard errors, and the questions that follow a fit."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import statsmodels.api as sm
+
+import cylogit
+from bench.race.datasets import correlated
+from bench.timing import Comparison, best_time
+
+
+def compare(task: str, theirs: Callable[[], Any], ours: Callable[[], Any]) -> Comparison:
+    """Both return the same figures."""
+    np.testing.assert_allclose(np.ravel(ours()), np.ravel(theirs()), rtol=1e-5)
+    return Comparison(task, "statsmodels", best_time(theirs, at_least=2), best_time(ours))
+
+
+def compare_on(n_rows: int, n_columns: int) -> Iterator[Comparison]:
+    X, y = correlated(n_rows, n_columns)
+    Z, shape, rng = sm.add_constant(X), f"{n_rows:,} x {n_columns}", np.random.default_rng(0)
+    groups = rng.integers(n_rows // 10, size=n_rows)
+    three = y * rng.integers(1, 3, n_rows)
+    frame = pd.DataFrame(X).add_prefix("x").assign(kind=np.array(list("abcde"))[groups % 5], y=y)
+    formula = "y ~ " + " + ".join(["kind", *frame.columns[:n_columns]])
+
+    def peer(**options: Any) -> Any:
+        return sm.Logit(y, Z).fit(disp=0, **options)
+
+    yield compare(f"fit and errors, {shape}", lambda: peer().bse, lambda: cylogit.logit(X, y).se)
+    yield compare(f"fit and p-values, {shape}", lambda: peer().pvalues + 1, lambda: cylogit.logit(X, y).p + 1)
+    yield compare(f"HC0, {shape}", lambda: peer(cov_type="HC0").bse, lambda: cylogit.logit(X, y, cov_type="HC0").se)
+    yield compare(
+        f"clustered, {shape}",
+        lambda: peer(cov_type="cluster", cov_kwds={"groups": groups}).bse * np.sqrt(1 - n_columns / (n_rows - 1)),
+        lambda: cylogit.logit(X, y, cov_type="cluster", groups=groups).se,
+    )
+    yield compare(
+        f"three classes, {shape}", lambda: sm.MNLogit(three, Z).fit(disp=0).bse.T, lambda: cylogit.logit(X, three).se
+    )
+    yield compare(
+        f"formula, {shape}",
+        lambda: sm.Logit.from_formula(formula, frame).fit(disp=0).bse,
+        lambda: cylogit.logit(formula, data=frame).se,
+    )
+    yield compare(
+        f"fit and printed table, {shape}",
+        lambda: bool(str(peer().summary())),
+        lambda: bool(str(cylogit.logit(X, y))),
+    )
+    theirs, ours = peer(), cylogit.logit(X, y)
+    yield compare(
+        f"marginal effects, {shape}", lambda: theirs.get_margeff().margeff_se, lambda: ours.marginal_effects().se
+    )
+    yield compare(
+        f"prediction intervals, {shape}",
+        lambda: theirs.get_prediction(Z).conf_int()[:, 0],
+        lambda: ours.predict_interval(X).low,
+    )
+
+
+def comparisons(data_folder: Path | None) -> Iterator[Comparison]:
+    """All the data are synthetic."""
+    yield from compare_on(500, 10)
+    yield from compare_on(300_000, 20)

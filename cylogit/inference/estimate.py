@@ -1,0 +1,166 @@
+"""The maximum-likelihood or Firth estimate, with the columns that the data cannot determine set apart."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cylogit._matrix import Csr, Floats, Problem
+from cylogit._matrix.rowwise import sum_rows
+from cylogit._solvers import Penalty, Settings, Solution, solve
+from cylogit._solvers.rank import DOUBTFUL_PIVOT, Factors, clean_product, factorise
+from cylogit._solvers.separation import Separation, find_separation, make_space, weight_totals, with_signs_settled
+from cylogit.inference import sums
+from cylogit.inference.likelihood import Likelihood, minimise
+
+_NO_PENALTY = Penalty(C=np.inf)
+_WORKABLE_SIZES = (1e-140, 1e140)  # of a column, whose variance and its inverse must both be floats
+
+
+class Estimate(NamedTuple):
+    point: sums.Point  # finite: 0 for aliased columns, and far along any separating direction
+    loss: float
+    root: Floats  # root root' is the inverse information of whatever is determined
+    converged: bool = True
+    null: Floats | None = None  # the directions that are not determined, if there are any
+    aliased: NDArray[np.bool_] | None = None  # of the design's columns
+    separation: Separation | None = None
+    penalty: float | None = None  # Firth's log det(H) / 2
+
+    @property
+    def active(self) -> NDArray[np.bool_]:
+        """Which parameters are in the model."""
+        shape = self.point.theta.shape
+        return np.tile(np.ones(shape[1], dtype=bool) if self.aliased is None else ~self.aliased, shape[0])
+
+
+def estimate(problem: Problem, settings: Settings, firth: bool) -> Estimate:
+    """Fit without a penalty, or with Firth's."""
+    solution = solve(problem, _NO_PENALTY, settings)
+    likelihood = Likelihood(problem, settings)
+    theta = _centred(solution, likelihood)
+    hessian = likelihood.hessian(theta)
+    root = _plain_root(hessian)
+    if root is not None and not (firth or solution.suspect or solution.failure):
+        loss, gradient = likelihood.evaluate(theta)
+        slope = gradient @ root
+        if slope @ slope <= 1e-15 * loss:  # the Newton step that is left changes the information by nothing
+            return Estimate(likelihood.point(theta - root @ slope), loss, root)
+    return _careful_estimate(likelihood, solution, theta, hessian, root is None, firth)
+
+
+def _centred(solution: Solution, likelihood: Likelihood) -> Floats:
+    theta = solution.coef
+    if likelihood.intercept:
+        theta = np.concatenate([(solution.intercept + theta @ likelihood.center)[:, None], theta], axis=1)
+    return theta[0] if len(theta) == 1 else (theta[1:] - theta[0]).ravel()
+
+
+def _plain_root(hessian: Floats) -> Floats | None:
+    """R with R'HR = I, or None if H is too near singular for its own rounding errors."""
+    diagonal = hessian.diagonal()
+    if not 1e-250 < diagonal.min() <= diagonal.max() < 1e250:
+        return None
+    scale = diagonal**-0.5
+    try:
+        inverse = np.linalg.inv(np.linalg.cholesky(hessian * scale * scale[:, None]))
+    except np.linalg.LinAlgError:
+        return None
+    return (inverse * scale).T if abs(inverse).max() < DOUBTFUL_PIVOT**-0.5 else None
+
+
+def column_factors(problem: Problem, point: sums.Point) -> Factors:
+    """Which columns of the design are combinations of earlier ones."""
+    squares, sizes = sum_rows(sums.column_sums, problem, point)
+    weight, n_rows = sum_rows(weight_totals, problem)
+    extreme = np.flatnonzero((sizes > 0) & ~((sizes > _WORKABLE_SIZES[0]) & (sizes < _WORKABLE_SIZES[1] * n_rows)))
+    if len(extreme):
+        raise ValueError(
+            f"Column {extreme[0] - point.intercept} of X varies by about {sizes[extreme[0]] / n_rows:.0e}, so the "
+            "variance of its coefficient does not fit in a float. Rescale the column."
+        )
+    # The rounding errors of X go with the size of its values, not with their spread.
+    norms = np.sqrt(squares.diagonal())
+    raw_norms = norms + np.pad(abs(point.center), (int(point.intercept), 0)) * np.sqrt(weight)
+    single = (problem.X.data if isinstance(problem.X, Csr) else problem.X).dtype == np.float32
+    noise = 1e-11 * norms + (1e-7 if single else 1e-15) * raw_norms
+    return factorise(squares, lambda directions: sum_rows(sums.column_moments, problem, point, directions), noise)
+
+
+def information_factors(likelihood: Likelihood, theta: Floats, hessian: Floats, active: NDArray[np.bool_]) -> Factors:
+    """Factorise the information of the active parameters. The others are zero in the results."""
+
+    def moments(directions: Floats) -> tuple[Floats, Floats]:
+        point = likelihood.point(theta)
+        cross, squares = sum_rows(sums.information_moments, likelihood.problem, point, _padded(directions, active))
+        return cross[active], squares
+
+    root, null, dependent = factorise(hessian[np.ix_(active, active)], moments)
+    return Factors(_padded(root, active), _padded(null, active), dependent)
+
+
+def _padded(directions: Floats, active: NDArray[np.bool_]) -> Floats:
+    full = np.zeros((len(active), directions.shape[1]))
+    full[active] = directions
+    return full
+
+
+def mean_weight(problem: Problem) -> float:
+    """The size of one row's part in the loss."""
+    weight, n_rows = sum_rows(weight_totals, problem)
+    return weight / n_rows
+
+
+def _careful_estimate(
+    likelihood: Likelihood, solution: Solution, theta: Floats, hessian: Floats, near_singular: bool, firth: bool
+) -> Estimate:
+    """Drop aliased columns, test for separation, and finish the fit in coordinates of unit information."""
+    problem, point = likelihood.problem, likelihood.point(theta)
+    n_vectors, width = point.theta.shape
+    aliased = np.zeros(width, dtype=bool)
+    null: Any = np.zeros((theta.size, 0))
+    if near_singular:
+        _, relations, aliased = column_factors(problem, point)
+        if aliased.all():
+            raise ValueError("Every column of X is zero and there is no intercept, so there is nothing to estimate.")
+        theta = (point.theta - point.theta[:, aliased] @ relations.T).ravel()
+        null = np.kron(np.eye(n_vectors), relations)
+    in_model = np.tile(~aliased, n_vectors)
+    active, separation = in_model.copy(), None
+    if firth and (near_singular or solution.suspect or solution.failure):
+        theta = np.zeros_like(theta)
+        hessian = likelihood.hessian(theta)
+    elif not firth:
+        columns = np.flatnonzero(~aliased[point.intercept :])
+        separation = find_separation(problem, make_space(problem, columns, point.center, point.intercept, solution))
+        separation = separation and with_signs_settled(problem, separation)
+    if separation is not None:  # holding one parameter of each separating direction far out leaves a regular fit
+        active[np.flatnonzero(in_model)[separation.pivots]] = False
+        null = np.hstack([null, _padded(separation.basis, in_model)])
+    root, vanished, _ = information_factors(likelihood, theta, hessian, active)
+    best = minimise(likelihood.objective(firth, root), theta, root, mean_weight(problem))
+    factor = np.linalg.cholesky(likelihood.information(best.theta, root))
+    root = root @ np.linalg.inv(factor).T
+    null = np.hstack([null, vanished])
+    return Estimate(
+        likelihood.point(best.theta),
+        likelihood.evaluate(best.theta)[0] if firth else best.value,
+        root,
+        best.converged and not vanished.size,
+        null if null.size else None,
+        aliased if aliased.any() else None,
+        separation,
+        -np.linalg.slogdet(root[root.any(axis=1)])[1] if firth else None,
+    )
+
+
+def limits(fit: Estimate) -> Floats:
+    """For each coefficient, 0 if it has a finite estimate; else the infinity that it tends to, or NaN."""
+    values = np.where(fit.active, 0.0, np.nan)
+    if fit.separation is not None:
+        moves = clean_product(fit.point.uncentred(np.eye(len(values)))[:, fit.active], fit.separation.basis)
+        votes, voters = np.sign(moves) @ fit.separation.signs, np.count_nonzero(moves, axis=1)
+        runaway = fit.active & (voters > 0)
+        values[runaway] = np.where(abs(votes) == voters, np.copysign(np.inf, votes), np.nan)[runaway]
+    values[(values == 0) & ~fit.root.any(axis=1)] = np.nan
+    return values

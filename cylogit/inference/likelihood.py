@@ -1,0 +1,126 @@
+"""The likelihood in the coordinates of `sums`, and a minimiser for restricted and penalised versions of it."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from cylogit._matrix import Floats, Problem, make_loss
+from cylogit._matrix.rowwise import sum_rows
+from cylogit._solvers.spec import Settings
+from cylogit.inference import sums
+
+_MAX_STEPS = 1000
+
+
+class Objective(NamedTuple):
+    evaluate: Callable[[Floats], tuple[float, Floats]]  # parameters -> value, gradient
+    curvature: Callable[[Floats, Floats], Floats]  # parameters, directions -> the Hessian along them
+    rough: float = 0.0  # `curvature` leaves out a term that matters for changes in value smaller than this
+
+
+class Likelihood:
+    """The kernels' loss, with the first class as the reference and each intercept first."""
+
+    def __init__(self, problem: Problem, settings: Settings) -> None:
+        self.problem, self.intercept = problem, settings.fit_intercept
+        self._loss = make_loss(problem, self.intercept, settings.n_threads)
+        self.center: Floats = self._loss.center
+        width, outputs = len(self.center) + self.intercept, problem.n_outputs
+        self._kernel_shape = (width, outputs)
+        # Where each parameter stands in the kernels' order: feature by feature, the intercept last.
+        self._places = np.arange(-self.intercept, width - self.intercept) % width
+        if outputs > 1:
+            self._places = (self._places * outputs + np.arange(1, outputs)[:, None]).ravel()
+
+    def point(self, theta: Floats) -> sums.Point:
+        """Flat parameters, as the functions of a block take them."""
+        return sums.Point(self.center, self.intercept, theta.reshape(self.problem.n_classes - 1, -1))
+
+    def _for_kernels(self, theta: Floats) -> Floats:
+        full = np.zeros(self._kernel_shape)
+        full.put(self._places, theta)
+        return full
+
+    def evaluate(self, theta: Floats) -> tuple[float, Floats]:
+        """The negative log-likelihood and its gradient."""
+        value, gradient = self._loss.evaluate(self._for_kernels(theta))
+        return value, gradient.take(self._places)
+
+    def hessian(self, theta: Floats) -> Floats:
+        """The information matrix."""
+        return self._loss.hessian(self._for_kernels(theta)).take(self._places, 0).take(self._places, 1)
+
+    def information(self, theta: Floats, root: Floats) -> Floats:
+        """root' H root, from the rows themselves if its terms would cancel."""
+        hessian = self.hessian(theta)
+        information = root.T @ hessian @ root
+        if ((np.sqrt(hessian.diagonal()) @ abs(root)) ** 2 <= 1e7 * information.diagonal()).all():
+            return information
+        return sum_rows(sums.information_moments, self.problem, self.point(theta), root)[1]
+
+    def objective(self, firth: bool, root: Floats) -> Objective:
+        """The loss, less log det(root' H root) / 2 for Firth. Another root of the same span only adds a constant."""
+
+        def penalised(theta: Floats) -> tuple[float, Floats]:
+            value, gradient = self.evaluate(theta)
+            try:
+                factor = np.linalg.cholesky(self.information(theta, root))
+            except np.linalg.LinAlgError:  # so far out that the information has vanished
+                return np.inf, gradient
+            pull = sum_rows(sums.firth_pull, self.problem, self.point(theta), root @ np.linalg.inv(factor).T)
+            return value - np.log(factor.diagonal()).sum(), gradient - pull
+
+        return Objective(penalised, self.information, 1.0) if firth else Objective(self.evaluate, self.information)
+
+
+class Minimum(NamedTuple):
+    theta: Floats
+    value: float
+    gradient: Floats
+    converged: bool
+
+
+def minimise(objective: Objective, theta: Floats, root: Floats, unit: float, tol: float = 1e-22) -> Minimum:
+    """Minimise over theta + span(root), where the Hessian along `root` starts near the identity.
+
+    BFGS steps, which need gradients alone, do the work while the quadratic model holds. When it fails, the curvature
+    is computed afresh, and then the step is damped. Stops when the model promises less than tol * max(|value|, unit).
+    """
+    value, gradient = objective.evaluate(theta)
+    identity = np.eye(root.shape[1])
+    model, damping, fresh, least = identity, 0.0, False, np.inf
+    for _ in range(_MAX_STEPS):
+        slope, size = root.T @ gradient, max(abs(value), unit)
+        step = -np.linalg.solve(model + (damping + 1e-14 * model.diagonal().max(initial=0) + 1e-30) * identity, slope)
+        promised = -float(slope @ step + step @ model @ step / 2)
+        # Near the end, rounding hides the fall in value, and then the fall in the gradient.
+        if 0 <= promised <= tol * size or least <= promised < 1e-15 * size:
+            return Minimum(theta, value, gradient, bool(np.isfinite(value) and damping <= 1))
+        trial = theta + root @ step
+        new_value, new_gradient = objective.evaluate(trial)
+        change = root.T @ new_gradient - slope
+        hidden = promised < 1e-8 * size and new_value < value + 1e-8 * size
+        gained = -float((slope + change / 2) @ step) if hidden else value - new_value
+        if gained > 1e-4 * promised > 0:
+            theta, value, gradient, least, damping = trial, new_value, new_gradient, promised, damping / 8
+            fresh = not hidden and gained > objective.rough and abs(gained / promised - 1) > 0.2
+            model = objective.curvature(theta, root) if fresh else _secant_update(model, step, change)
+        elif hidden and promised < 1e-15 * size:
+            return Minimum(theta, value, gradient, bool(damping <= 1))
+        elif fresh or objective.rough:
+            damping = max(8 * damping, float(np.linalg.norm(slope) / np.linalg.norm(step)) / 2)
+        else:
+            model, fresh = objective.curvature(theta, root), True
+    return Minimum(theta, value, gradient, False)
+
+
+def _secant_update(model: Floats, step: Floats, change: Floats) -> Floats:
+    """BFGS, with Powell's damping, which keeps the model positive definite where the function bends the wrong way."""
+    pushed = model @ step
+    expected, found = step @ pushed, step @ change
+    if not expected > 0:
+        return model
+    if found < 0.2 * expected:
+        change = pushed + (change - pushed) * (0.8 * expected / (expected - found))
+    return model + np.outer(change, change / (step @ change)) - np.outer(pushed, pushed / expected)

@@ -1,0 +1,77 @@
+"""The rows that a result keeps for later questions."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cylogit._input import Schema, non_finite_error, read_features, read_offset
+from cylogit._matrix import Csr, Floats, Problem
+from cylogit._solvers import NonFiniteError, Settings
+from cylogit.inference.estimate import Estimate
+from cylogit.inference.formula import Formula, column
+from cylogit.inference.likelihood import Likelihood
+
+_COPIED_BYTES = 2**22  # a larger X is kept by reference, and checked before each later use
+
+
+class Rows(NamedTuple):
+    problem: Problem
+    settings: Settings
+    classes: NDArray[Any]
+    schema: Schema
+    trials: Floats | None
+    formula: Formula | None
+    offset_column: str | None  # set when the offset was given as the name of a column
+    offset_given: bool  # whether an offset came from outside the formula
+    witness: tuple[float, Floats] | None  # the loss and gradient at the estimate, if X is the caller's memory
+
+    def checked_likelihood(self, fit: Estimate) -> Likelihood:
+        """The likelihood, once X is known to be what was fitted."""
+        try:
+            likelihood = Likelihood(self.problem, self.settings)
+            if self.witness is None:
+                return likelihood
+            loss, gradient = likelihood.evaluate(fit.point.theta.ravel())
+            drift = np.linalg.norm((gradient - self.witness[1]) @ fit.root)
+            if abs(loss - self.witness[0]) <= 1e-11 * loss and drift <= 1e-9 * loss**0.5:
+                return likelihood
+        except NonFiniteError:
+            pass
+        raise RuntimeError(
+            "X has been edited since the fit, and this result keeps it without a copy because it is large. "
+            "Fit again, or pass X.copy() to logit."
+        )
+
+    def read_new(self, new: Any, offset: Any) -> Problem:
+        """Rows to predict, with no outcomes."""
+        if self.formula is None:
+            X, own_offset = read_features(new, self.schema, "this logit fit"), None
+        else:
+            X, own_offset = self.formula.encode(new)
+        if error := non_finite_error(X, self.schema):
+            raise error
+        offset = self.offset_column if offset is None else offset
+        if offset is None and self.offset_given:
+            raise ValueError("This model was fitted with an offset, so it needs offset= to predict. Pass 0 for none.")
+        offset = column(new, offset) if isinstance(offset, str) else offset
+        n_rows, n_classes = X.shape[0], len(self.classes)
+        return Problem(X, np.zeros(n_rows), n_classes, None, add_offsets(offset, own_offset, n_rows, n_classes))
+
+
+def add_offsets(given: Any, own: Floats | None, n_rows: int, n_classes: int) -> Floats | None:
+    """The sum of the offset argument and a formula's offset terms."""
+    first, second = (read_offset(part, n_rows, n_classes) for part in (given, own))
+    return second if first is None else first if second is None else first + second
+
+
+def detach(problem: Problem, settings: Settings, fit: Estimate, owned: bool) -> tuple[Problem, Any]:
+    """A problem that the caller's later edits cannot reach, or else a witness that will show them."""
+    X, y, n_classes, weight, offset = problem
+    witness = None
+    if not owned and (X.data if isinstance(X, Csr) else X).nbytes > _COPIED_BYTES:
+        witness = Likelihood(problem, settings).evaluate(fit.point.theta.ravel())
+    elif not owned:
+        X = Csr(X.data.copy(), X.indices.copy(), X.indptr.copy(), *X[3:]) if isinstance(X, Csr) else X.copy("K")
+    weight, offset = (None if vector is None else vector.copy() for vector in (weight, offset))
+    return Problem(X, y, n_classes, weight, offset), witness

@@ -1,0 +1,142 @@
+import pickle
+import sys
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_allclose
+from published import load
+
+from cylogit import logit
+from cylogit.inference import formula
+
+BIRTHS = load("birthwt")
+COLUMNS = dict(zip(BIRTHS.columns.tolist(), BIRTHS.X.T, strict=True))
+COLUMNS["race"] = 1 + COLUMNS.pop("factor(race)2").astype(int) + 2 * COLUMNS.pop("factor(race)3").astype(int)
+COLUMNS |= {"low": BIRTHS.y, "site": np.array(["c", "a", "b"])[COLUMNS["race"] - 1].tolist()}
+FRAME = pd.DataFrame(COLUMNS)
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, pl.DataFrame, pa.table, dict, lambda _: FRAME.convert_dtypes()])
+def test_every_kind_of_frame_gives_the_answer_of_r(form):
+    data = form(COLUMNS)
+    result = logit("low ~ age + lwt + C(race) + smoke + ptl + ht + ui + ftv", data=data)
+    assert_allclose([result.coef, result.se], [BIRTHS.expected["coef"], BIRTHS.expected["se"]], rtol=1e-8)
+    assert result.names[:4].tolist() == ["Intercept", "age", "lwt", "C(race)[T.2]"]
+    assert_allclose(logit("low ~ site", data).predict(data), FRAME.groupby("site").low.transform("mean"))
+
+
+@pytest.mark.parametrize(("term", "offset"), [(" + offset(-0.015 * lwt)", None), ("", "shift")])
+def test_an_offset_from_the_frame_is_used_in_prediction(term, offset):
+    frame = FRAME.assign(shift=-0.015 * FRAME.lwt)
+    result = logit("low ~ age + smoke + ht + ui" + term, data=frame, offset=offset)
+    assert_allclose(result.coef, load("birthwt_offset").expected["coef"], rtol=1e-8)
+    assert_allclose(result.predict(frame[5:9]), result.predict()[5:9])
+    with pytest.raises(ValueError, match="no column"):
+        result.predict(frame.drop(columns=["lwt", "shift"]))
+
+
+def test_counts_and_groups_by_name():
+    counts = FRAME.groupby(["race", "smoke"]).low.agg(["sum", "size"]).reset_index()
+    grouped = logit("sum ~ smoke", data=counts, trials="size", cov_type="cluster", groups="race")
+    assert_allclose(grouped.cov, logit("low ~ smoke", data=FRAME, cov_type="cluster", groups="site").cov)
+
+
+def test_outcomes_as_text_or_as_an_expression():
+    frame = FRAME.assign(**{"birth weight": np.where(FRAME.low, "under", "fine")})
+    plain = logit("low ~ age", data=frame)
+    for outcome in ("`birth weight`", "I(low > 0)"):
+        assert_allclose(logit(f"{outcome} ~ age", data=frame).coef, plain.coef)
+    assert "The event is birth weight = 'under'" in str(logit("`birth weight` ~ age", data=frame))
+
+
+def test_intercept_alone_and_none():
+    empty, full = logit("low ~ 1", data=FRAME), logit("low ~ .", data=FRAME[["low", "age", "site"]])
+    assert_allclose([empty.coef, empty.se], [[np.log(59 / 130)], [np.sqrt(1 / 59 + 1 / 130)]])
+    assert (empty.names.tolist(), empty.aliased, empty.cov.shape, len(empty.summary())) == (
+        ["Intercept"],
+        [],
+        (1, 1),
+        1,
+    )
+    assert_allclose(full.lr_test(empty), full.lr_test())
+    assert_allclose(empty.predict(FRAME[:2]), [59 / 189] * 2)
+    assert len(empty.marginal_effects()) == 0
+    assert logit("low ~ site - 1", data=FRAME).names.tolist() == ["site[a]", "site[b]", "site[c]"]
+
+
+def test_transforms_keep_their_training_state_and_the_callers_names():
+    cut, frame = 25, FRAME.copy()
+    result = logit("low ~ center(lwt) + I(age > cut) + bs(age, df=3) + site", data=frame)
+    expected, effects = result.predict(), np.asarray(result.marginal_effects())
+    cut += 10
+    frame.loc[:, "lwt"] = 0.0
+    restored = pickle.loads(pickle.dumps(result))
+    assert_allclose(restored.predict(FRAME[:3]), expected[:3])
+    assert_allclose(restored.marginal_effects(), effects)
+
+
+def test_small_integers_do_not_wrap_round():
+    text = "low ~ lwt + I(lwt ** 2)"
+    assert_allclose(logit(text, data=FRAME.astype({"lwt": "uint8"})).coef, logit(text, data=FRAME).coef)
+
+
+def test_a_level_with_no_rows_is_dropped_and_the_order_kept():
+    order = ["none", "c", "b", "a"]
+    for data in (
+        FRAME.assign(site=pd.Categorical(FRAME.site, order)),
+        pl.DataFrame(COLUMNS).cast({"site": pl.Enum(order)}),
+    ):
+        assert logit("low ~ site", data=data).names.tolist() == ["Intercept", "site[T.b]", "site[T.a]"]
+
+
+def test_many_levels_stay_sparse(monkeypatch):
+    frame = FRAME.assign(ward=[f"w{i % 40}" for i in range(189)])
+    full = logit("low ~ age + ward + offset(lwt / 99)", data=frame, firth=True)
+    monkeypatch.setattr(formula, "_DENSE_ENTRIES", 0)
+    stored = logit("low ~ age + ward + offset(lwt / 99)", data=frame, firth=True)
+    assert not isinstance(stored._rows.problem.X, np.ndarray)
+    assert_allclose(stored.predict(frame), full.predict())
+
+
+@pytest.mark.parametrize(
+    ("new", "message"),
+    [
+        (FRAME.assign(site="z"), "'site' has the level 'z'"),
+        (FRAME.assign(race=7), "'race' has the level 7"),
+        (FRAME.assign(age="old"), "'age' held numbers"),
+        (FRAME.assign(age=np.nan), "row 0, column 'age'"),
+    ],
+)
+def test_bad_new_rows(new, message):
+    with pytest.raises(ValueError, match=message):
+        logit("low ~ age + site + C(race)", data=FRAME).predict(new)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("low ~ gap", "row 3, column 'gap'"),
+        ("low ~ center(gap)", "row 3, column 'gap'"),
+        ("low ~ word", "row 3, column 'word'"),
+        ("low ~ when", "'when' holds dates"),
+        ("low ~ I(age * np.inf)", "infinite value .* row 0"),
+        ("low ~ agee", "agee"),
+        ("low ~ age +", "Cannot apply the formula"),
+        ("age + lwt", "outcome ~ terms"),
+        ("low + ht ~ age", "trials="),
+    ],
+)
+def test_bad_formulas(text, message):
+    third = FRAME.index == 3
+    frame = FRAME.assign(gap=FRAME.age.mask(third), word=FRAME.site.mask(third), when=pd.Timestamp("2020-01-01"))
+    with pytest.raises(ValueError, match=message):
+        logit(text, data=frame)
+
+
+def test_missing_formulaic_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "formulaic", None)
+    with pytest.raises(ImportError, match=r"cylogit\[formula\]"):
+        logit("low ~ age", data=FRAME)
