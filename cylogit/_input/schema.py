@@ -69,7 +69,8 @@ class Schema:
         return names
 
     @cached_property
-    def _places(self) -> dict[int, dict[Level, int]]:
+    def places(self) -> dict[int, dict[Level, int]]:
+        """For each categorical column, the encoded column of each level; -1 for a reference level."""
         return {
             j: {level: self.starts[j] + k if k >= 0 else -1 for k, level in enumerate(levels, start=-self.drop_first)}
             for j, levels in self.levels.items()
@@ -77,7 +78,7 @@ class Schema:
 
     def place(self, column: int, value: Any) -> int | None:
         """The encoded column of a level, -1 for a reference level, or None if the column has no such level."""
-        place_of = self._places[column]
+        place_of = self.places[column]
         place = place_of.get(value)
         if place is None and not is_missing(value):
             return place_of.get(as_level(value))
