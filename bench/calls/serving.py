@@ -85,7 +85,9 @@ def _hashed(rng: np.random.Generator) -> Iterator[Comparison]:
     arrays = rng.random(columns.size), columns.ravel(), np.arange(n_rows + 1) * N_FEATURES
     X = sparse.csr_matrix(arrays, (n_rows, N_HASHED))
     models = _fitted(X, [0, 1])
-    yield _one_row("dict of 20 in 2^20", models, dict(zip(X[0].indices.tolist(), X[0].data.tolist(), strict=True)), X[0])
+    yield _one_row(
+        "dict of 20 in 2^20", models, dict(zip(X[0].indices.tolist(), X[0].data.tolist(), strict=True)), X[0]
+    )
     for rows in (1, n_rows):
         yield _same_call(f"CSR, {rows:,} x 2^20", models, "predict_proba", X[:rows])
     yield from _files("2^20 features, 4% nonzero", models)
@@ -95,7 +97,9 @@ def _files(task: str, models: tuple[Any, Any]) -> Iterator[Comparison]:
     ours, theirs = models
     with tempfile.TemporaryDirectory() as folder:
         our_file, their_file = Path(folder, "ours"), Path(folder, "theirs")
-        yield _compare(f"save, {task}", partial(joblib.dump, theirs, their_file), partial(ours.save, our_file), "joblib")
+        yield _compare(
+            f"save, {task}", partial(joblib.dump, theirs, their_file), partial(ours.save, our_file), "joblib"
+        )
         yield _compare(f"load, {task}", partial(joblib.load, their_file), partial(cylogit.load, our_file), "joblib")
 
 

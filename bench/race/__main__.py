@@ -65,11 +65,11 @@ def race(name: str, track: Track, args: argparse.Namespace) -> report.Row | None
         if record and heat.excess(Run(ours.setting, objective=record["optimum"])) > search.ACCURACY:
             log.warning("%s: cylogit is below the stored optimum; run it with --search", name)
     elif peers and track.has(peers[0].setting.entrant):
-        peers = search.retime(heat, search.with_other_threads(peers))
+        peers = search.retime(heat, peers)
     elif args.search or not record or peers:
         peers = search.search(heat, problem, problems.RECIPES[name].favourite)
     if args.search:
-        stored.write(name, checksum, heat, peers)
+        stored.write(name, checksum, heat, search.contenders(peers))
     group = next(group for group, members in problems.GROUPS.items() if name in members)
     row = report.make_row(name, group, heat, ours, peers)
     log.info("  ".join([*report.cells(row), row.get("note", "")]))

@@ -160,12 +160,15 @@ def unconverted(runs: list[Run]) -> list[Run]:
     return [run for run in runs if not run.setting.converted]
 
 
-def with_other_threads(runs: list[Run]) -> list[Run]:
-    """Add the fastest run's setting on one thread or on all, whichever is missing."""
-    first = runs[0].setting
-    tried = {s.threads for run in runs if ((s := run.setting).entrant, s.converted) == (first.entrant, first.converted)}
-    missing = {1, CORES} - tried if PEERS[first.entrant].threaded else set()
-    return runs + [Run(replace(first, threads=threads)) for threads in missing]
+def missing_thread_counts(settings: list[Setting]) -> list[Setting]:
+    """Return what is needed for each peer to have run both on one thread and on all."""
+    tried = {(s.entrant, s.converted, s.threads) for s in settings}
+    return [
+        replace(s, threads=threads)
+        for s in settings
+        for threads in {1, CORES}
+        if PEERS[s.entrant].threaded and (s.entrant, s.converted, threads) not in tried
+    ]
 
 
 def retime(heat: Heat, earlier: list[Run]) -> list[Run]:
@@ -176,4 +179,6 @@ def retime(heat: Heat, earlier: list[Run]) -> list[Run]:
         if run.seconds > 1.5 * before.seconds:  # it may have been disturbed
             run = min(run, heat.run(before.setting, THOROUGH), key=lambda run: run.seconds)
         runs.append(heat.tighten(run, thorough=True))
+    for setting in missing_thread_counts([run.setting for run in runs]):
+        runs.append(heat.run(setting, THOROUGH, min(heat.cutoff / 2 + 0.5, LONGEST_RUN)))  # only a win matters
     return sorted(filter(heat.counts, runs), key=lambda run: run.seconds)
