@@ -7,6 +7,7 @@ from cylogit.estimators.loading import load
 from cylogit.estimators.logistic import LogisticRegression
 from cylogit.estimators.sgd import SGDClassifier
 from cylogit.inference import LogitResult, logit
+from cylogit.many import ManyFits, fit_many
 from cylogit.path import LogisticPath, logistic_path
 
 __version__ = "0.1.0"
@@ -17,8 +18,10 @@ __all__ = [
     "LogisticRegression",
     "LogisticRegressionCV",
     "LogitResult",
+    "ManyFits",
     "SGDClassifier",
     "SeparationWarning",
+    "fit_many",
     "load",
     "logistic_path",
     "logit",

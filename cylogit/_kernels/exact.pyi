@@ -117,6 +117,7 @@ class Verdict(IntEnum):
     NO_ROWS = 6
     UNDECIDED = 7
 
+def rows_by_group(group_of_row: _Indices, n_groups: int) -> tuple[_Indices, _Indices]: ...
 def fit_batch(
     X: NDArray[Any],
     y: Floats,

@@ -23,109 +23,105 @@ cdef struct Problems:
 
 
 cdef class SmallFitter(Arena):
-    """One worker's solver, and its copy of the problem at hand, of at most `capacity` rows."""
-    cdef RowLoss loss
+    """One worker's solver, for problems of at most `capacity` rows."""
+    cdef SmallLoss loss
     cdef QuasiNewton model
     cdef Newton newton
-    cdef Py_ssize_t capacity, n_features
+    cdef Py_ssize_t capacity
     cdef Py_ssize_t* which
-    cdef double* x
-    cdef double* y
-    cdef double* weight
+    cdef Py_ssize_t* kept
     cdef double* theta
+    cdef double* contrast
     cdef double* spare
-    cdef double* tile
-    cdef double* no_shift
     cdef double least_weight
 
     def __init__(self, Py_ssize_t capacity, Py_ssize_t n_features, bint intercept, double ridge):
-        X, y, weight = np.zeros((capacity, n_features)), np.zeros(capacity), np.zeros(capacity)
-        self.capacity, self.n_features = capacity, n_features
-        self.x, self.y, self.weight = <double*> self.keep(X), <double*> self.keep(y), <double*> self.keep(weight)
-        self.loss = RowLoss(X, y, 1, weight, None, None, intercept, False, 1)
-        self.loss.pulse.work = -INFINITY  # a worker never takes the GIL
-        self.loss.pairs = Gram.plan(&self.loss.rows, 1, 1, self.loss.pulse)
+        self.capacity, self.loss = capacity, SmallLoss(capacity, n_features, intercept)
         self.model = QuasiNewton(self.loss, np.append(np.full(n_features, ridge), np.zeros(<int> intercept)))
-        self.model.draws = INFINITY  # exact Hessians
-        self.model.set_price()
         self.newton = Newton(self.model)
-        self.which = <Py_ssize_t*> self.zeros(capacity)
-        self.theta, self.spare = self.zeros(n_features + 1), self.zeros(n_features + 1)
-        self.tile, self.no_shift = self.zeros(TYPICAL_ROWS * self.loss.rows.pitch), self.zeros(n_features)
+        self.which, self.kept = <Py_ssize_t*> self.zeros(capacity), <Py_ssize_t*> self.zeros(n_features + 1)
+        self.theta, self.contrast = self.zeros(n_features + 1), self.zeros(n_features + 1)
+        self.spare = self.zeros(n_features + 1)
 
-    cdef Py_ssize_t gather(self, const Problems* problems, Py_ssize_t b) noexcept nogil:
-        """Copy the rows of positive weight, and return their number; or -1 if they do not fit."""
+    cdef int gather(self, const Problems* problems, Py_ssize_t b) noexcept nogil:
+        """Load the rows of positive weight. Returns FITTED if they are fit to be solved, or else the Verdict."""
         cdef Design X = problems.X
         cdef const double* y = problems.y + b * problems.y_step
         cdef const double* weight = problems.weight + b * problems.weight_step if problems.weight else NULL
         cdef const Py_ssize_t* listed = problems.order + problems.starts[b] if problems.order else NULL
         cdef Py_ssize_t i, row, count = 0
         cdef Py_ssize_t n_rows = problems.starts[b + 1] - problems.starts[b] if listed else X.n_rows
+        cdef double own_weight, least = INFINITY
         if n_rows > self.capacity:
-            return -1
+            return UNDECIDED
+        X.data += b * problems.X_step * X.item_size
         for i in range(n_rows):
             row = listed[i] if listed else i
-            self.which[count], self.y[count], self.weight[count] = row, y[row], weight[row] if weight else 1.0
-            count += self.weight[count] > 0
-        self.least_weight = INFINITY if weight else 1.0
-        for i in range(count if weight else 0):
-            self.least_weight = min(self.least_weight, self.weight[i])
-        X.data += b * problems.X_step * X.item_size
-        read_rows(&X, self.which, count, self.no_shift, self.x, self.n_features)
-        return count
+            own_weight = weight[row] if weight else 1.0
+            self.which[count], self.loss.y[count], self.loss.weight[count] = row, y[row], own_weight
+            count += own_weight > 0
+            prefetch(X.data + row * X.row_stride * X.item_size)
+        if count == 0:
+            return NO_ROWS
+        for i in range(count if weight else 1):
+            least = min(least, self.loss.weight[i])
+        self.least_weight = least
+        self.loss.read(X, self.which, count)
+        if not (all_finite(self.loss.columns, self.loss.length * X.n_columns) and all_finite(self.loss.y, count)):
+            return WILD_DATA
+        return FITTED if 0 < dot(self.loss.y, self.loss.y, count) < count else ONE_CLASS
 
     cdef int fit(self, const Problems* problems, Py_ssize_t b) except -1 nogil:
         """Returns a Verdict, and writes the results that go with it."""
-        cdef Rows* rows = &self.loss.rows
-        cdef Py_ssize_t p = self.n_features, count = self.gather(problems, b)
+        cdef Py_ssize_t p = self.loss.n_features
         cdef double* theta = problems.theta + b * (p + 1)
-        cdef double totals[2]
-        if count <= 0:
-            return UNDECIDED if count else NO_ROWS
-        rows.count, rows.n_values = count, count * rows.pitch
-        total_classes(rows, totals)
-        if not (all_finite(self.x, count * p) and all_finite(self.y, count)):
-            return WILD_DATA
-        if totals[0] == 0 or totals[1] == 0:
-            return ONE_CLASS
+        cdef int verdict = self.gather(problems, b)
+        if verdict != FITTED:
+            return verdict
         if not problems.penalised and self.one_column_separates():
             return SEPARATED
-        if rows.intercept:
-            find_center(rows, self.tile)
-        # Nothing of the last problem may remain, or the bits would depend on which worker had it.
-        clear(rows.curvature, count)
-        clear(self.theta, p + 1)
-        self.model.built = self.model.exact = False
-        self.model.drift = self.model.age = 0
-        null_parameters(totals, 1, rows.intercept, 0, self.theta + p)
+        self.start()
         # A row on the wrong side costs at least its weight times log 2, so a smaller loss proves separation.
         cdef double floor = 0 if problems.penalised else 0.69 * self.least_weight
-        cdef int verdict = FITTED, status = self.newton.run(self.theta, problems.tol, problems.max_steps, INFINITY, floor)
-        if status == CONVERGED and self.newton.objective < floor:
-            return SEPARATED
-        if status != CONVERGED or (self.newton.suspect and not problems.penalised):
+        if self.newton.run(self.theta, problems.tol, problems.max_steps, INFINITY, floor) != CONVERGED:
             return UNDECIDED
         if not problems.penalised:
-            verdict = self.find_errors(problems.errors + b * (p + 1))
-            if verdict == UNDECIDED:
-                return UNDECIDED
-        copy(theta, self.theta, p)
-        theta[p] = self.theta[p] - dot(self.theta, rows.center, p)
+            if self.newton.objective < floor:
+                return SEPARATED
+            verdict = UNDECIDED if self.newton.suspect else self.find_errors(problems.errors + b * (p + 1))
+        if verdict != UNDECIDED:
+            copy(theta, self.theta, p)
+            theta[p] = self.theta[p] - dot(self.theta, self.loss.shift, p)
         return verdict
 
+    cdef void start(self) noexcept nogil:
+        """Nothing of the last problem may remain, or the bits would depend on which worker had it."""
+        cdef Py_ssize_t i, p = self.loss.n_features
+        cdef double totals[2]
+        self.model.built = self.model.exact = False
+        self.model.drift = self.model.age = 0
+        clear(self.theta, p + 1)
+        if self.loss.intercept:
+            self.loss.subtract_center()
+            for i in range(self.loss.length):
+                self.loss.by_row[i] = 1 - self.loss.y[i]
+            totals[0] = dot(self.loss.by_row, self.loss.weight, self.loss.length)
+            totals[1] = dot(self.loss.y, self.loss.weight, self.loss.length)
+            null_parameters(totals, 1, True, 0, self.theta + p)
+
     cdef bint one_column_separates(self) noexcept nogil:
-        """Whether a cut on one column has each class on its own side, some rows strictly. It is at 0 if no intercept."""
-        cdef Py_ssize_t i, j, k, count = self.loss.rows.count
+        """Whether a cut on one column, at 0 if there is no intercept, parts the classes, and some rows strictly."""
+        cdef Py_ssize_t i, j, k
         cdef double low[2]
         cdef double high[2]
         cdef double value
-        for j in range(self.n_features):
+        for j in range(self.loss.n_features):
             low[0] = low[1] = INFINITY if self.loss.intercept else 0.0
             high[0] = high[1] = -low[0]
-            for i in range(count):
-                k, value = self.y[i] > 0, self.x[i * self.n_features + j]
+            for i in range(self.loss.count):
+                k, value = self.loss.y[i] > 0, self.loss.columns[j * self.loss.length + i]
                 low[k], high[k] = min(low[k], value), max(high[k], value)
-                if i % 8 == 7 and high[0] > low[1] and high[1] > low[0]:  # they overlap, as is usual, within a few rows
+                if i % 8 == 7 and high[0] > low[1] and high[1] > low[0]:  # most columns overlap within a few rows
                     break
             if (high[0] <= low[1] and low[0] < high[1]) or (high[1] <= low[0] and low[1] < high[0]):
                 return True
@@ -133,38 +129,48 @@ cdef class SmallFitter(Arena):
 
     cdef bint is_flat(self, Py_ssize_t j) noexcept nogil:
         cdef Py_ssize_t i
-        for i in range(self.loss.rows.count):
-            if self.x[i * self.n_features + j] != self.loss.rows.center[j]:
+        for i in range(self.loss.count):
+            if self.loss.columns[j * self.loss.length + i] != 0:
                 return False
         return True
 
     cdef int find_errors(self, double* errors) except -1 nogil:
         """The standard errors, from the Hessian at the estimate. A flat column's is left NaN."""
-        cdef Py_ssize_t j, k, p = self.n_features, size = self.loss.size, n_kept = 0
-        cdef Py_ssize_t* kept = <Py_ssize_t*> self.tile
+        cdef Py_ssize_t j, k, size = self.loss.size, n_kept = 0
         cdef double value = 0
-        self.loss.value_and_gradient(self.theta, &value, self.spare)
-        self.loss.fill_hessian(self.theta, self.model.hessian, INFINITY)
+        if self.model.age > 0:  # otherwise only the last step, too small to matter, came after the solver's Hessian
+            self.loss.value_and_gradient(self.theta, &value, self.spare)
+            self.loss.fill_hessian(self.theta, self.model.hessian, INFINITY)
         for j in range(size):
             if 1e-250 < self.model.hessian[j * (size + 1)] < 1e250:
-                kept[n_kept] = j
+                self.kept[n_kept] = j
                 n_kept += 1
-            elif j == p or not self.is_flat(j):
+            elif not self.is_flat(j):
                 return UNDECIDED
-        if not (self.model.cholesky.factor(self.model.hessian, size, kept, n_kept, NULL)
+        if not (self.model.cholesky.factor(self.model.hessian, size, self.kept, n_kept, NULL)
                 and self.model.cholesky.least_pivot > TRUSTED_PIVOT):
             return UNDECIDED
-        cdef double* contrast = self.tile + size
         for j in range(n_kept):
-            clear(contrast, n_kept)
-            if kept[j] == p:  # the intercept of X itself is theta[p] - center . theta[:p]
+            clear(self.contrast, n_kept)
+            if self.kept[j] == self.loss.n_features:  # the intercept of X itself is theta[p] - center . theta[:p]
                 for k in range(j):
-                    contrast[k] = -self.loss.rows.center[kept[k]]
-            contrast[j] = 1
-            copy(self.spare, contrast, n_kept)
+                    self.contrast[k] = -self.loss.shift[self.kept[k]]
+            self.contrast[j] = 1
+            copy(self.spare, self.contrast, n_kept)
             self.model.cholesky.solve(self.spare)
-            errors[kept[j]] = sqrt(dot(contrast, self.spare, n_kept))
+            errors[self.kept[j]] = sqrt(dot(self.contrast, self.spare, n_kept))
         return FITTED if n_kept == size else SINGULAR
+
+
+def rows_by_group(const Py_ssize_t[::1] group_of_row, Py_ssize_t n_groups):
+    """A counting sort: group b has the rows order[starts[b]:starts[b + 1]], in their own order."""
+    starts = np.append(0, np.bincount(group_of_row, minlength=n_groups).cumsum())
+    cdef Py_ssize_t[::1] order = np.empty(group_of_row.shape[0], np.intp), cursors = starts.copy()
+    cdef Py_ssize_t i
+    for i in range(group_of_row.shape[0]):
+        order[cursors[group_of_row[i]]] = i
+        cursors[group_of_row[i]] += 1
+    return order.base, starts
 
 
 cdef struct BatchJob:

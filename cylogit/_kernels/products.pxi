@@ -36,6 +36,18 @@ cdef inline void add_rows(const double* tile, Py_ssize_t pitch, Py_ssize_t n_row
         i += 4
 
 
+cdef inline void add_columns(const double* columns, Py_ssize_t pitch, Py_ssize_t n_columns, const double* weights,
+                             double* z, Py_ssize_t n_rows) noexcept nogil:
+    """z += weights @ columns, reading the columns side by side. n_rows is a multiple of LANES."""
+    cdef Py_ssize_t i, j
+    cdef vec total
+    for i in range(n_rows // LANES):
+        total = load(z + i * LANES)
+        for j in range(n_columns):
+            total += splat(weights[j]) * load(columns + j * pitch + i * LANES)
+        store(z + i * LANES, total)
+
+
 cdef inline void add_block(double* out, Py_ssize_t out_pitch, const double* left, Py_ssize_t row_step,
                            Py_ssize_t inner_step, const double* right, Py_ssize_t right_pitch, Py_ssize_t inner,
                            int n_rows, int n_vectors) noexcept nogil:

@@ -69,6 +69,17 @@ cdef inline double median_of_three(double a, double b, double c) noexcept nogil:
     return max(min(a, b), min(max(a, b), c))
 
 
+cdef inline double median_of_nine(const double* x, Py_ssize_t step) noexcept nogil:
+    """The median of three medians."""
+    return median_of_three(median_of_three(x[0], x[3 * step], x[6 * step]),
+                           median_of_three(x[step], x[4 * step], x[7 * step]),
+                           median_of_three(x[2 * step], x[5 * step], x[8 * step]))
+
+
+cdef inline Py_ssize_t typical_row(Py_ssize_t i, Py_ssize_t count) noexcept nogil:
+    return (2 * i + 1) * count // (2 * TYPICAL_ROWS)
+
+
 cdef void find_center(Rows* rows, double* tile) noexcept nogil:
     """Center each dense column on a typical value, the median of medians of nine rows.
 
@@ -76,16 +87,12 @@ cdef void find_center(Rows* rows, double* tile) noexcept nogil:
     """
     cdef Py_ssize_t which[TYPICAL_ROWS]
     cdef Py_ssize_t i, j, pitch = rows.pitch
-    cdef const double* x
     for i in range(TYPICAL_ROWS):
-        which[i] = row_of(rows, (2 * i + 1) * rows.count // (2 * TYPICAL_ROWS))
+        which[i] = row_of(rows, typical_row(i, rows.count))
     clear(rows.center, rows.X.n_columns)
     read_rows(&rows.X, which, TYPICAL_ROWS, rows.center, tile, pitch)
     for j in range(rows.X.n_columns):
-        x = tile + j
-        rows.center[j] = median_of_three(median_of_three(x[0], x[3 * pitch], x[6 * pitch]),
-                                         median_of_three(x[pitch], x[4 * pitch], x[7 * pitch]),
-                                         median_of_three(x[2 * pitch], x[5 * pitch], x[8 * pitch]))
+        rows.center[j] = median_of_nine(tile + j, pitch)
 
 
 cdef void total_classes(const Rows* rows, double* totals) noexcept nogil:

@@ -104,18 +104,6 @@ cdef void row_tile_scores(const Job* job, Py_ssize_t first, Py_ssize_t n_rows, d
         done += count
 
 
-cdef inline void add_columns(const double* columns, Py_ssize_t pitch, Py_ssize_t n_columns, const double* weights,
-                             double* z, Py_ssize_t n_rows) noexcept nogil:
-    """z += weights @ columns, reading the columns side by side. n_rows is a multiple of LANES."""
-    cdef Py_ssize_t i, j
-    cdef vec total
-    for i in range(n_rows // LANES):
-        total = load(z + i * LANES)
-        for j in range(n_columns):
-            total += splat(weights[j]) * load(columns + j * pitch + i * LANES)
-        store(z + i * LANES, total)
-
-
 cdef void column_tile_scores(const Job* job, Py_ssize_t first, Py_ssize_t n_rows, double* z,
                              double* tile) noexcept nogil:
     """For Fortran order: the rows of a tile are pieces of the columns of X."""

@@ -101,6 +101,7 @@ def read_model(source: Source, build: Callable[[str, dict[str, Any]], Model]) ->
                 if version <= VERSION:
                     decoder = Decoder(_read_member(archive, ARRAYS, file_size))
                     attributes = {name: decoder.decode(value) for name, value in manifest["attributes"].items()}
+                    decoder.check_all_read()
                     return build(manifest["estimator"], attributes)
         except MemoryError:
             raise

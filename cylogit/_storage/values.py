@@ -96,6 +96,13 @@ class Decoder:
     def __init__(self, array_bytes: bytes) -> None:
         self._bytes = array_bytes
         self._unread = len(array_bytes)
+        self._spans: list[tuple[int, int]] = []
+
+    def check_all_read(self) -> None:
+        """The arrays must cover the bytes, with no gap and no overlap."""
+        spans = sorted(self._spans)
+        if [start for start, _ in spans] + [len(self._bytes)] != [0] + [end for _, end in spans]:
+            raise ValueError("the arrays do not line up with their bytes")
 
     def decode(self, value: Any) -> Any:
         if isinstance(value, list):
@@ -143,6 +150,7 @@ class Decoder:
         self._unread -= count * dtype.itemsize
         if count < 0 or self._unread < 0:
             raise ValueError("the arrays need more bytes than the file holds")
+        self._spans.append((start, start + count * dtype.itemsize))
         return np.frombuffer(self._bytes, dtype, count, start)
 
 

@@ -1,0 +1,90 @@
+# The two-class loss of a problem that fits in the cache, on one thread.
+
+cdef class SmallLoss(Loss):
+    """Holds a copy of [X - center, 1] column by column, so that vectors run along the rows, however few the columns.
+
+    Columns are padded to `length` with rows of zeros that have no weight. One object serves problem after problem.
+    """
+    cdef Py_ssize_t count, length, n_features
+    cdef double* columns
+    cdef double* shift  # the center
+    cdef double* y
+    cdef double* weight
+    cdef double* curvature
+    cdef double* by_row
+    cdef double* by_column
+
+    def __init__(self, Py_ssize_t capacity, Py_ssize_t n_features, bint intercept):
+        self.set_shape(n_features, 1, intercept, None)
+        capacity, self.n_features = round_up(capacity, 8), n_features
+        self.columns, self.by_row = self.zeros((self.width + 3) * capacity), self.zeros(capacity)
+        self.y, self.weight, self.curvature = self.zeros(capacity), self.zeros(capacity), self.zeros(capacity)
+        self.shift, self.by_column = self.zeros(n_features), self.zeros(self.width + 3)
+        self.pass_work = capacity * (10 + 0.4 * self.width)
+        self.hessian_work = capacity * self.width * (0.5 + self.width / 16.0)
+
+    cdef void read(self, Design X, const Py_ssize_t* which, Py_ssize_t count) noexcept nogil:
+        """Copy these rows of X, whose labels and weights are already in place."""
+        cdef Py_ssize_t i, j
+        cdef double no_shift = 0
+        self.count, self.length, X.n_columns = count, round_up(count, 8), 1
+        for j in range(self.width):
+            clear(self.columns + (j + 1) * self.length - 8, 8)
+        for j in range(self.n_features):
+            read_rows(&X, which, count, &no_shift, self.columns + j * self.length, 1)
+            X.data += X.column_stride * X.item_size
+        for i in range(count if self.intercept else 0):
+            self.columns[self.n_features * self.length + i] = 1
+        for i in range(count, self.length):
+            self.y[i] = self.weight[i] = 0
+        clear(self.curvature, self.length)
+
+    cdef void subtract_center(self) noexcept nogil:
+        cdef Py_ssize_t i, j
+        cdef Py_ssize_t which[TYPICAL_ROWS]
+        cdef double typical[TYPICAL_ROWS]
+        cdef double center
+        cdef double* column
+        for i in range(TYPICAL_ROWS):
+            which[i] = typical_row(i, self.count)
+        for j in range(self.n_features):
+            column = self.columns + j * self.length
+            for i in range(TYPICAL_ROWS):
+                typical[i] = column[which[i]]
+            center = self.shift[j] = median_of_nine(typical, 1)
+            for i in range(self.count):
+                column[i] -= center
+
+    cdef int value_and_gradient(self, const double* theta, double* value, double* gradient) except -1 nogil:
+        cdef Py_ssize_t first = 0
+        cdef Tally tally = Tally(0, 0)
+        clear(self.by_row, self.length)
+        add_columns(self.columns, self.length, self.width, theta, self.by_row, self.length)
+        while first < self.length:
+            binary_batch(self.by_row + first, min(BATCH, self.length - first), self.y + first, self.weight + first,
+                         self.curvature + first, &tally)
+            first += BATCH
+        self.correlate(0, gradient)
+        value[0], self.swing = tally.loss, log1p(tally.swing)
+        return 0
+
+    cdef int fill_hessian(self, const double* theta, double* out, double draws) except -1 nogil:
+        """The upper triangle alone."""
+        cdef Py_ssize_t i, j, length = self.length
+        cdef const double* column
+        cdef const double* curvature = self.curvature
+        cdef const double* weight = self.weight
+        cdef double* by_row = self.by_row
+        for j in range(self.width):
+            column = self.columns + j * length
+            for i in range(length // LANES):
+                store(by_row + i * LANES,
+                      load(column + i * LANES) * load(curvature + i * LANES) * load(weight + i * LANES))
+            self.correlate(j, out + j * self.width)
+        return 1
+
+    cdef inline void correlate(self, Py_ssize_t first, double* out) noexcept nogil:
+        """out[first:] = by_row @ columns[first:]"""
+        cdef Py_ssize_t count = self.width - first
+        row_dots(self.columns + first * self.length, self.length, round_up(count, 4), self.by_row, self.by_column)
+        copy(out + first, self.by_column, count)
