@@ -20,6 +20,8 @@ WIDE = [{"solver": "newton-cg"}, {"solver": "lbfgs"}]
 IN_TWO_JOBS = [entrant | {"n_jobs": 2} for entrant in RIDGE]
 WIDE_IN_TWO_JOBS = [entrant | {"n_jobs": 2} for entrant in WIDE]
 GRID = np.geomspace(1e-4, 1e2, 10)
+SPARSE_GRID = np.geomspace(5e-3, 10, 10)  # saga stops short wherever every coefficient is zero
+LASSO = [{"solver": "saga", "n_jobs": 2}, {"solver": "liblinear", "intercept_scaling": 100, "n_jobs": 2}]
 
 
 def _agree(scores: Any, exact: Any) -> bool:
@@ -54,9 +56,10 @@ def comparisons(data_folder: Path | None) -> Iterator[Comparison]:
     yield _compare("500 x 10", *small, RIDGE)
     yield _compare("500 x 10, ROC area", *small, RIDGE, scoring="roc_auc")
     yield _compare("500 x 10, F1", *small, RIDGE, scoring="f1")
-    yield _compare("500 x 10, elastic net", *small, [{"solver": "saga"}], l1_ratios=[0.5, 1])
+    yield _compare("500 x 10, a scorer of scikit-learn's", *small, RIDGE, scoring="matthews_corrcoef")
+    yield _compare("500 x 10, elastic net", *small, [{"solver": "saga"}], l1_ratios=[0.5, 1], Cs=SPARSE_GRID * 10)
     yield _compare("5,000 x 50", *correlated(5000, 50), RIDGE + IN_TWO_JOBS)
-    yield _compare("5,000 x 50, lasso", *correlated(5000, 50), [{"solver": "saga", "n_jobs": 2}], l1_ratios=[1])
+    yield _compare("5,000 x 50, lasso", *correlated(5000, 50), LASSO, l1_ratios=[1], Cs=SPARSE_GRID)
     yield _compare("5,000 x 20, 5 classes", *correlated(5000, 20, classes=5), RIDGE + IN_TWO_JOBS)
     yield _compare("200 x 2,000", *correlated(200, 2000), WIDE_IN_TWO_JOBS)
     yield _compare("100,000 x 50", *tall, IN_TWO_JOBS)

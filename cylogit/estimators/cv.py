@@ -21,7 +21,8 @@ from cylogit.estimators.base import LinearClassifier
 from cylogit.estimators.compatibility import UNSET, check_multi_class, check_unused, in_legacy_shapes, named_l1_ratios
 from cylogit.estimators.fold_paths import FoldPaths
 from cylogit.estimators.folds import is_splitter, make_folds, strata
-from cylogit.estimators.scoring import HeldOut, Metric, ScoredModel, read_scoring
+from cylogit.estimators.metrics import Metric
+from cylogit.estimators.scoring import HeldOut, ScoredModel, read_scoring
 from cylogit.estimators.selection import Selection
 
 MOST_EXTENSIONS = 4  # of the default grid, by four values each
@@ -41,7 +42,7 @@ class LogisticRegressionCV(LinearClassifier):
         A count gives the folds of scikit-learn's ``StratifiedKFold``, or of ``GroupKFold`` if `fit` gets groups.
     scoring : str or callable
         The name of any scikit-learn scorer, or ``scorer(model, X, y)``; greater is better, and None is accuracy.
-        "neg_log_loss", "accuracy", "roc_auc" and "neg_brier_score" do not need scikit-learn.
+        The usual names, such as "roc_auc" and "f1_macro", do not need scikit-learn.
     rule : {"best", "1se"}
         "1se" takes the smallest C whose mean score is within one standard error of the best, at the best ratio.
     refit : bool
@@ -231,7 +232,7 @@ class LogisticRegressionCV(LinearClassifier):
         classes, schema = np.asarray(self.classes_), self._schema_for(coef)
         scorer = read_scoring(self.scoring, classes, name_all_classes=False)
         for_scorer = self._route("score", metadata, sample_weight, sample_weight, None)[1]
-        if self.scoring in (None, "accuracy") or (self._uses_offset and offset is None):  # the latter is an error
+        if self.scoring in (None, "accuracy") or (self._uses_offset and offset is None):  # it refuses the latter
             return super().score(X, y, sample_weight, offset=offset)
         if not isinstance(scorer, Metric):
             return float(scorer(ScoredModel().show(coef, intercept, classes, schema, offset), X, y, **for_scorer))
@@ -240,7 +241,7 @@ class LogisticRegressionCV(LinearClassifier):
         y, weight = read_labels(y, n_rows, classes)[0], read_weights(sample_weight, n_rows)
         truth = Problem(X, y, n_classes, weight, read_offset(offset, n_rows, n_classes))
         try:
-            return float(scorer(truth, np.arange(n_rows), coef[None], intercept[None], self._count_threads())[0])
+            return scorer(truth, np.arange(n_rows), coef[None], intercept[None], self._count_threads())[0]
         except NonFiniteError:
             raise bad_values_error(Training(truth, classes, schema)) from None
 

@@ -12,10 +12,11 @@ from cylogit._input.schema import some_of
 from cylogit._matrix import Csr, Floats, Problem
 from cylogit._options import iterations
 from cylogit._progress import Bar
-from cylogit._solvers import Penalty, Settings, Solution, solve_path
+from cylogit._solvers import Penalty, Settings, Solution, solve, solve_path
 from cylogit._warnings import warn
 from cylogit.estimators.folds import Fold
-from cylogit.estimators.scoring import PROBABILITY_FLOOR, HeldOut, Metric
+from cylogit.estimators.metrics import PROBABILITY_FLOOR, Metric
+from cylogit.estimators.scoring import HeldOut
 
 LEAST_SHARED_WORK = 50_000  # entries of X times outputs; below it, threads would only queue for the GIL
 POLL_SECONDS = 0.1
@@ -26,7 +27,7 @@ class _Cancelled(Exception):
 
 
 class FoldPaths:
-    """Results by fold, l1 ratio and C. Fold 0 goes first, and the others start from it, whatever the threads."""
+    """Results by fold, l1 ratio and C. No bit of them depends on the threads."""
 
     def __init__(
         self, problem: Problem, folds: Sequence[Fold], penalty: Penalty, l1_ratios: Sequence[float], held_out: HeldOut
@@ -49,9 +50,11 @@ class FoldPaths:
             _lengthened(results, len(self.Cs)) for results in (self.parameters, self.scores, self.n_iter, self.failures)
         )
         scorer = self.held_out.scorer
+        starts = [self._shared_start(ratio, Cs.min(), settings) for ratio in self.l1_ratios]
 
         def run(fold: int, ratio: int, n_threads: int, heartbeat: Callable[[], object] | None) -> None:
-            fits = self._path(fold, ratio, order, settings._replace(n_threads=n_threads, heartbeat=heartbeat))
+            own = settings._replace(n_threads=n_threads, heartbeat=heartbeat)
+            fits = self._path(fold, self.l1_ratios[ratio], self.Cs[order], own, starts[ratio])
             path = self.parameters[fold, ratio]
             for i, fit in zip(order.tolist(), fits, strict=True):
                 path[i, :, :-1], path[i, :, -1] = fit.coef, fit.intercept
@@ -64,17 +67,18 @@ class FoldPaths:
 
         X = self.problem.X
         work = (len(X.data) if isinstance(X, Csr) else X.size) * self.problem.n_outputs
-        for folds in ([0], range(1, len(self.folds))):
-            tasks = list(product(folds, range(len(self.l1_ratios))))
-            n_workers = min(settings.n_threads, len(tasks)) if work >= LEAST_SHARED_WORK else 1
-            if n_workers > 1:
-                self._share(run, tasks, n_workers, settings)
-            else:
-                for task in tasks:
-                    run(*task, settings.n_threads, settings.heartbeat)
+        tasks = list(product(range(len(self.folds)), range(len(self.l1_ratios))))
+        if min(settings.n_threads, len(tasks)) > 1 and work >= LEAST_SHARED_WORK:
+            self._share(run, tasks, settings)
+        else:
+            for task in tasks:
+                run(*task, settings.n_threads, settings.heartbeat)
         if not isinstance(scorer, Metric):  # on this thread, since the user's code may not be safe on others
-            for f, (ratio, l1_ratio) in product(range(len(self.folds)), enumerate(self.l1_ratios)):
-                rows, models = self.folds[f].test, zip(Cs, repeat(l1_ratio), self.parameters[f, ratio, new])
+            for f, ratio in tasks:
+                rows, models = (
+                    self.folds[f].test,
+                    zip(Cs, repeat(self.l1_ratios[ratio]), self.parameters[f, ratio, new]),
+                )
                 self.scores[f, ratio, new] = self.held_out.call_scorer(rows, models) if len(rows) else np.nan
 
     @property
@@ -92,16 +96,16 @@ class FoldPaths:
             )
             warn(UserWarning(message))
 
-    def _share(
-        self, run: Callable[..., None], tasks: list[tuple[int, int]], n_workers: int, settings: Settings
-    ) -> None:
+    def _share(self, run: Callable[..., None], tasks: list[tuple[int, int]], settings: Settings) -> None:
         """Run the tasks on threads, while this one waits where Ctrl-C can reach it."""
         from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 
-        n_threads = settings.n_threads - n_workers + 1  # the kernels' one pool lends the spare cores to one at a time
-        pool = ThreadPoolExecutor(n_workers, "cylogit")
+        n_cores = settings.n_threads
+        n_last = len(tasks) % n_cores  # these leave cores spare, which the kernels' pool lends to one at a time
+        threads = [1] * (len(tasks) - n_last) + [n_cores - n_last + 1] * n_last
+        pool = ThreadPoolExecutor(n_cores, "cylogit")
         try:
-            waiting = {pool.submit(run, *task, n_threads, self._stop_if_cancelled) for task in tasks}
+            waiting = {pool.submit(run, *task, threads[i], self._stop_if_cancelled) for i, task in enumerate(tasks)}
             while waiting:
                 done, waiting = wait(waiting, POLL_SECONDS, FIRST_EXCEPTION)
                 for future in done:
@@ -118,18 +122,23 @@ class FoldPaths:
         if self._cancelled:
             raise _Cancelled
 
-    def _path(self, fold: int, ratio: int, order: NDArray[np.intp], settings: Settings) -> Iterator[Solution]:
+    def _shared_start(self, l1_ratio: float, C: float, settings: Settings) -> Solution | None:
+        """The fit of all rows. Where the optimum may not be unique, it would leak the held-out rows into a fold."""
+        if np.isinf(C) or (self.penalty.factor is not None and not self.penalty.factor.all()):
+            return None
+        fit = solve(self.problem, self.penalty._replace(C=C, l1_ratio=l1_ratio), settings)
+        return None if fit.failure else fit
+
+    def _path(
+        self, fold: int, l1_ratio: float, Cs: Floats, settings: Settings, start: Solution | None
+    ) -> Iterator[Solution]:
         problem = self.problem._replace(weight=self.folds[fold].training_weight(self.problem))
-        penalty, Cs = self.penalty._replace(l1_ratio=self.l1_ratios[ratio]), self.Cs[order]
+        penalty = self.penalty._replace(l1_ratio=l1_ratio)
         present = self.present[fold] = _classes_present(problem)
         if not present.any():
             raise ValueError(f"Fold {fold} of cv has no training rows of positive weight.")
         if not present.all():
             return _path_of_classes(present, problem, penalty, Cs, settings)
-        start = None
-        if fold and self.present[0].all():
-            known = self.parameters[0, ratio, order[0]]
-            start = Solution(known[:, :-1].copy(), known[:, -1].copy())
         return solve_path(problem, penalty, Cs, settings, start)
 
 

@@ -1,9 +1,8 @@
-"""Scores of held-out rows: the usual ones on the kernels, and any other through scikit-learn."""
+"""What `scoring` means: one of our metrics, or any scorer, shown the held-out rows with their offset."""
 
 import copy
 import inspect
 from collections.abc import Callable, Iterable
-from math import log
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,83 +10,11 @@ from numpy.typing import NDArray
 
 from cylogit._input import Schema
 from cylogit._input.schema import unnamed
-from cylogit._kernels import serve
 from cylogit._matrix import Csr, Floats, Problem
-from cylogit._matrix.rowwise import class_shares, row_weights, take_rows
-from cylogit._solvers import NonFiniteError
+from cylogit._matrix.rowwise import class_shares, row_weights
 from cylogit.estimators.folds import Rows
 from cylogit.estimators.logistic import LogisticRegression
-
-PROBABILITY_FLOOR = float(np.finfo(float).eps)  # where scikit-learn's log loss clips too
-BLOCK_ENTRIES = 1 << 17
-
-
-def _floored_log_likelihood(log_p: Floats, shares: Floats, weight: Floats) -> float:
-    return float(np.einsum("i,i", np.maximum(log_p, log(PROBABILITY_FLOOR)).ravel(), shares.ravel()))
-
-
-def _hits(predicted: Rows, shares: Floats, weight: Floats) -> float:
-    return float(shares[np.arange(len(shares)), predicted].sum())
-
-
-def _negative_squared_error(p: Floats, shares: Floats, weight: Floats) -> float:
-    total = np.einsum("ik,ik,i", p, p, weight) - 2 * np.einsum("ik,ik", p, shares) + weight.sum()
-    return -float(total) / (2 if p.shape[1] == 2 else 1)
-
-
-def _area_under_roc(scores: Floats, shares: Floats, weight: Floats) -> float:
-    order = scores.ravel().argsort()
-    ranked = scores.take(order)
-    ties = np.flatnonzero(np.r_[True, ranked[1:] != ranked[:-1]])
-    others, events = (np.add.reduceat(side.take(order), ties) for side in shares.T)
-    if not (others.any() and events.any()):
-        return np.nan
-    return float((events / events.sum() * (others.cumsum() - others / 2)).sum() / others.sum() * weight.sum())
-
-
-class Metric(NamedTuple):
-    """A score as `total(predictions, weight of each class in each row, weight)` over the sum of the weights."""
-
-    predictions: int
-    total: Callable[[Any, Floats, Floats], float]
-    adds_up: bool = True  # over blocks of rows
-
-    def __call__(self, truth: Problem, rows: Rows, coefs: Floats, intercepts: Floats, n_threads: int) -> Floats:
-        """The score of each of several models on some rows; NaN where there is none."""
-        X = truth.X
-        width = len(X.data) // X.shape[0] if isinstance(X, Csr) else X.shape[1]
-        step = max(BLOCK_ENTRIES // (width + truth.n_classes), 256)
-        if isinstance(X, Csr):  # a block must be worth reading the coefficients for
-            step = max(step, 4 * X.shape[1] // (width + 1))
-        step = step if self.adds_up else max(1, len(rows))
-        totals, total_weight = np.zeros(len(coefs)), 0.0
-        for start in range(0, len(rows), step):
-            block = take_block(truth, rows[start : start + step])
-            weight = row_weights(block)
-            shares = class_shares(block) * weight[:, None]
-            for i, (coef, intercept) in enumerate(zip(coefs, intercepts, strict=True)):
-                predicted, finite = serve.predict(
-                    block.X, coef, intercept, block.offset, self.predictions, 0.5, lambda: n_threads
-                )
-                if not finite:
-                    raise NonFiniteError
-                totals[i] += self.total(predicted, shares, weight)
-            total_weight += weight.sum()
-        return totals / total_weight if total_weight else np.full(len(coefs), np.nan)
-
-
-METRICS = {
-    "neg_log_loss": Metric(serve.LOG_PROBABILITIES, _floored_log_likelihood),
-    "accuracy": Metric(serve.CLASS_INDICES, _hits),
-    "neg_brier_score": Metric(serve.PROBABILITIES, _negative_squared_error),
-    "roc_auc": Metric(serve.SCORES, _area_under_roc, adds_up=False),
-}
-
-
-def take_block(problem: Problem, rows: Rows) -> Problem:
-    """A copy of some rows."""
-    X, y, weight, offset = (take_rows(part, rows) for part in (problem.X, problem.y, problem.weight, problem.offset))
-    return Problem(X, y, problem.n_classes, weight, offset)
+from cylogit.estimators.metrics import METRICS, Metric, take_block
 
 
 class ScoredModel(LogisticRegression):
@@ -109,10 +36,12 @@ class ScoredModel(LogisticRegression):
 def read_scoring(scoring: Any, classes: NDArray[Any], name_all_classes: bool) -> Metric | Callable[..., float]:
     """One of our metrics, or else a callable ``scorer(model, X, y)``."""
     if scoring is None or isinstance(scoring, str):
-        if scoring == "roc_auc" and len(classes) > 2:
-            raise ValueError(f"scoring='roc_auc' is for two classes. For {len(classes)}, use 'roc_auc_ovr'.")
-        if metric := METRICS.get("accuracy" if scoring is None else scoring):
+        metric = METRICS.get("accuracy" if scoring is None else scoring)
+        if metric and (len(classes) == 2 or not metric.two_classes_only):
             return metric
+        if metric and scoring != "average_precision":  # scikit-learn's takes more classes
+            wider = "roc_auc_ovr" if scoring == "roc_auc" else f"{scoring}_macro"
+            raise ValueError(f"scoring={scoring!r} is for two classes. For {len(classes)}, use {wider!r}.")
         try:
             from sklearn.metrics import get_scorer
         except ImportError as error:

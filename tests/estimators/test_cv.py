@@ -13,6 +13,7 @@ import cylogit
 from cylogit import ConvergenceWarning, LogisticRegression, LogisticRegressionCV
 from cylogit._matrix import Problem
 from cylogit.estimators.folds import make_folds
+from cylogit.estimators.metrics import METRICS
 
 no_warning = pytest.mark.filterwarnings("error")
 any_edge = pytest.mark.filterwarnings("ignore:The best C")
@@ -37,7 +38,7 @@ def fit_sklearn(X, y, sample_weight=None, **options):
         {},
         {"scoring": None},
         {"scoring": "neg_brier_score", "class_weight": "balanced"},
-        {"scoring": "balanced_accuracy", "fit_intercept": False},
+        {"scoring": "matthews_corrcoef", "fit_intercept": False},
         {"cv": ShuffleSplit(3, test_size=0.3, train_size=0.5, random_state=0), "refit": False},
     ],
 )
@@ -79,9 +80,11 @@ def test_folds_are_sklearn_s(seed):
 
 
 @any_edge
-@pytest.mark.parametrize("name", ["neg_log_loss", "accuracy", "neg_brier_score", "roc_auc"])
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.UndefinedMetricWarning")
+@pytest.mark.parametrize("name", METRICS)
 @pytest.mark.parametrize("trials", [None, 3])
-def test_own_metrics_match_sklearn_s_scorers(name, trials):
+def test_own_metrics_match_sklearn_s_scorers(name, trials, monkeypatch):
+    monkeypatch.setattr("cylogit.estimators.metrics.BLOCK_ENTRIES", 100)
     coarse, counts = X[:, :2].round(), y if trials is None else y + np.arange(len(y)) % 3
     own, theirs = (
         LogisticRegressionCV(Cs, scoring=scoring).fit(coarse, counts, weight, offset=X[:, 2].round(), trials=trials)
@@ -91,6 +94,13 @@ def test_own_metrics_match_sklearn_s_scorers(name, trials):
     assert_allclose(own.score(coarse, y, weight, offset=1), theirs.score(coarse, y, weight, offset=1), atol=1e-12)
     with pytest.raises(ValueError, match="offset"):
         theirs.score(coarse, y)
+
+
+@any_edge
+@pytest.mark.parametrize("name", [name for name, metric in METRICS.items() if not metric.two_classes_only])
+def test_own_metrics_on_more_classes(name):
+    data, options = make_data(4), {"Cs": [1e-4, 1], "cv": 2, "scoring": name}
+    assert_allclose(LogisticRegressionCV(**options).fit(*data).scores_, fit_sklearn(*data, **options).scores_, 1e-6)
 
 
 @any_edge
@@ -125,6 +135,14 @@ def test_a_row_of_weight_zero_changes_nothing():
     plain = LogisticRegressionCV().fit(X, y, weight)
     assert_allclose(padded.Cs_, plain.Cs_)
     assert_allclose(padded.scores_, plain.scores_, atol=1e-6)
+
+
+@any_edge
+@pytest.mark.parametrize("options", [{"Cs": [np.inf]}, {"Cs": [1], "penalty_factor": 0}, {"Cs": [1e6]}])
+def test_held_out_rows_do_not_leak_through_the_start(options):
+    noise = np.random.default_rng(0).normal(size=(60, 200))
+    model = LogisticRegressionCV(scoring="accuracy", refit=False, **options).fit(noise, np.arange(60) % 2)
+    assert model.scores_.mean() < 0.7
 
 
 @no_warning
