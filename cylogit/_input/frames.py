@@ -21,7 +21,7 @@ from cylogit._matrix.forms import Csr, Matrix
 Column: TypeAlias = NDArray[Any] | Numbered
 
 ZEROS = ("0", "0.0", "False")
-DENSE_GROWTH = 2  # encoded columns for each column of the frame, beyond which the matrix is sparse
+DENSE_GROWTH = 1.5  # encoded columns for each of the frame's, beyond which CSR is both smaller and faster
 
 
 def is_frame(X: Any) -> bool:
