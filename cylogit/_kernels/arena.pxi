@@ -37,7 +37,7 @@ cdef double* float_values(cnp.ndarray array, Py_ssize_t count) except NULL:
 
 cdef class Pulse:
     """Checks for Ctrl-C and calls the caller's heartbeat, once enough work has been done to hide their cost."""
-    cdef object heartbeat
+    cdef public object heartbeat
     cdef double work
 
     def __init__(self, heartbeat=None):

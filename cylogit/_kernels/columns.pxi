@@ -14,17 +14,42 @@ cdef inline void column_add(Column column, double amount, double* total) noexcep
         add_scaled(total, amount, column.values, column.count)
 
 
-cdef inline Column scaled_column(Column column, const double* scales, double* spare) noexcept nogil:
-    """The column times `scales`, row by row, with its values in `spare`."""
+cdef inline const double* scaled_values(Column column, const double* scales, double* out) noexcept nogil:
+    """The column's values times the scales of their rows."""
     cdef Py_ssize_t i
     if column.columns:
         for i in range(column.count):
-            spare[i] = value_at(column, i) * scales[column.columns[i]]
+            out[i] = value_at(column, i) * scales[column.columns[i]]
     else:
         for i in range(column.count):
-            spare[i] = column.values[i] * scales[i]
-    column.values = spare
-    return column
+            out[i] = column.values[i] * scales[i]
+    return out
+
+
+cdef inline void column_add_scaled(Column column, double amount, const double* scales, double* total) noexcept nogil:
+    cdef Py_ssize_t i
+    if column.columns:
+        for i in range(column.count):
+            total[column.columns[i]] += amount * value_at(column, i) * scales[column.columns[i]]
+    else:
+        for i in range(column.count):
+            total[i] += amount * column.values[i] * scales[i]
+
+
+cdef inline double column_dot_less(Column column, const double* vector, const double* scales,
+                                   const double* less) noexcept nogil:
+    """column' (vector - scales * less)."""
+    cdef Py_ssize_t i = 0, row
+    cdef vec sums = splat(0)
+    cdef double rest = 0
+    while column.columns == NULL and i + LANES <= column.count:
+        sums += load(column.values + i) * (load(vector + i) - load(scales + i) * load(less + i))
+        i += LANES
+    while i < column.count:
+        row = column.columns[i] if column.columns else i
+        rest += value_at(column, i) * (vector[row] - scales[row] * less[row])
+        i += 1
+    return lane_sum(sums) + rest
 
 
 cdef void count_task(void* loss, Py_ssize_t part, int worker) noexcept nogil:

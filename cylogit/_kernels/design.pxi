@@ -85,6 +85,9 @@ cdef void read_typed(const element* data, const Design* X, const Py_ssize_t* row
     else:
         for j in range(n_columns):
             source, shift = data + j * column_stride, center[j]
+            if row_stride == 1:  # too many columns for the hardware to follow each
+                for i in range(0, n_rows, 8):
+                    prefetch(source + rows[i] + n_rows)
             for i in range(n_rows):
                 tile[i * pitch + j] = source[rows[i] * row_stride] - shift
 

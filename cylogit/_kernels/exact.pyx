@@ -7,7 +7,7 @@ import numpy as np
 
 from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport INFINITY, exp, isfinite, log, log1p, sqrt
-from libc.string cimport memset
+from libc.string cimport memmove, memset
 
 from cylogit._kernels.runtime cimport run_parts
 
@@ -22,6 +22,8 @@ include "sweep.pxi"
 include "gram.pxi"
 include "loss.pxi"
 include "row_loss.pxi"
+include "compress.pxi"
+include "dual.pxi"
 include "newton.pxi"
 include "quasi_newton.pxi"
 include "proximal.pxi"

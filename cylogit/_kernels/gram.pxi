@@ -176,6 +176,8 @@ cdef class Gram(Arena):
             if taken > PANEL - 8 or (start >= count and taken):
                 for i in range(taken):
                     scales[i] = weights[which[i]] / min(chances[which[i]], 1) if self.leverage else weights[which[i]]
+                    if self.leverage or self.rows.chosen:
+                        prefetch_row(self.rows, first + which[i])
                     which[i] = row_of(self.rows, first + which[i])
                 if self.rows.X.sparse:
                     self.add_sparse(which, scales, taken, panel, sums)

@@ -9,6 +9,7 @@ cpdef enum Status:
     BAD_START  # the start is above the ceiling
 
 cdef const double CALM = 0.5  # the swing below which the quadratic model holds along a step
+cdef const double ESTIMATE_SHARE = 0.3  # callers ask for this share of their tolerance, since the excess is an estimate
 cdef const double ROUNDING = 1e-13  # the relative change in the objective that may be noise
 
 cdef struct Terms:
@@ -137,7 +138,7 @@ cdef class Newton(Arena):
                 self.suspect = True
                 return CONVERGED
             allowed = tol * self.objective
-            if self.model.duality_gap(self.gradient) <= allowed:
+            if self.model.duality_gap(self.gradient) <= 0.95 * allowed / ESTIMATE_SHARE:
                 self.certified = True
                 return CONVERGED
             if refresh:
@@ -153,7 +154,11 @@ cdef class Newton(Arena):
             settled = 0.5 * decrement * self.model.doubt <= promise * self.objective
             if calm and settled and (0.5 * decrement * self.model.doubt <= allowed or (
                     refresh and decrement > 0.3 * previous and decrement < ROUNDING * self.objective)):
-                return self.finish(theta, decrement)
+                return self.finish(theta, decrement, self.model.exact and self.model.drift < 0.6)
+            # The last step cut the decrement a hundredfold or more. If the next does a tenth as well, it is enough.
+            if calm and length == 1 and self.n_steps and decrement < 0.01 * previous and (
+                    max(10 * decrement / previous, 0.02) * 0.5 * decrement * self.model.doubt <= allowed):
+                return self.finish(theta, decrement, True)
             if not refresh:
                 steps_to_go = INFINITY
                 if decrement < previous:
@@ -303,10 +308,10 @@ cdef class Newton(Arena):
             self.model.learn(self.step, self.gradient)
         self.accept_trial(theta)
 
-    cdef int finish(self, double* theta, double decrement) noexcept nogil:
-        """Take the last step unchecked, where the model is too close to the true Hessian for it to overshoot."""
+    cdef int finish(self, double* theta, double decrement, bint trusted) noexcept nogil:
+        """Take the last step unchecked, if the model is too close to the true Hessian for it to overshoot."""
         cdef Py_ssize_t j
-        if self.model.exact and self.model.drift < 0.6:
+        if trusted:
             for j in range(self.size):
                 self.loss_value += (self.gradient[j] - self.model.terms.ridge[j] * theta[j]) * self.step[j]
             self.loss_value += 0.5 * decrement
@@ -346,6 +351,7 @@ cdef class HessianModel(Model):
 
 
 FIRST_DRAWS = 100.0
+SAFETY = ESTIMATE_SHARE
 
 
 cpdef double factor_work(double size) noexcept nogil:

@@ -16,7 +16,8 @@ cdef class Proximal(HessianModel):
     cdef double* change
     cdef double* product
     cdef Py_ssize_t* face
-    cdef Py_ssize_t n_face
+    cdef Py_ssize_t* candidates  # the parameters that may move, or NULL for all
+    cdef Py_ssize_t n_face, n_candidates
     cdef const double* theta
     cdef const double* gradient
     cdef double sweep_work
@@ -31,7 +32,7 @@ cdef class Proximal(HessianModel):
     cdef hold_vectors(self, Py_ssize_t state_size):
         cdef Py_ssize_t size = self.size
         self.state_size, self.state, self.trial_state = state_size, self.zeros(state_size), self.zeros(state_size)
-        self.diagonal = self.zeros(7 * size)
+        self.n_candidates, self.diagonal = size, self.zeros(7 * size)
         self.point, self.slopes = self.diagonal + size, self.diagonal + 2 * size
         self.direction, self.change = self.diagonal + 3 * size, self.diagonal + 4 * size
         self.product, self.face = self.diagonal + 5 * size, <Py_ssize_t*> (self.diagonal + 6 * size)
@@ -73,7 +74,7 @@ cdef class Proximal(HessianModel):
         copy(self.point, theta, self.size)
         clear(self.state, self.state_size)
         for _round in range(200):
-            gain = self.descend(NULL, self.size)
+            gain = self.descend(self.candidates, self.n_candidates)
             total += gain
             if gain == 0 or (solved and gain <= self.negligible(total, accuracy)):
                 break
@@ -133,15 +134,22 @@ cdef class Proximal(HessianModel):
 
     cdef double multiply(self, const double* vector, double* out) noexcept nogil:
         """out = (H + ridge) vector on the face. Leaves the vector in trial_state, and returns vector' out."""
-        cdef Py_ssize_t i
         self.n_products += 1
-        clear(self.trial_state, self.state_size)
-        for i in range(self.n_face):
-            if vector[i] != 0:
-                self.push(self.trial_state, self.face[i], vector[i])
-        for i in range(self.n_face):
-            out[i] = self.pull(self.trial_state, self.face[i]) + self.terms.ridge[self.face[i]] * vector[i]
+        self.push_face(self.trial_state, vector, 0, 1)
+        self.pull_face(vector, out, 0, self.n_face)
         return dot(vector, out, self.n_face)
+
+    cdef void push_face(self, double* state, const double* vector, Py_ssize_t i, Py_ssize_t stride) noexcept nogil:
+        clear(state, self.state_size)
+        while i < self.n_face:
+            if vector[i] != 0:
+                self.push(state, self.face[i], vector[i])
+            i += stride
+
+    cdef void pull_face(self, const double* vector, double* out, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
+        cdef Py_ssize_t i
+        for i in range(first, end):
+            out[i] = self.pull(self.trial_state, self.face[i]) + self.terms.ridge[self.face[i]] * vector[i]
 
     cdef int face_direction(self, double negligible) except -1 nogil:
         """Solve (H + ridge) direction = -slopes on the face."""

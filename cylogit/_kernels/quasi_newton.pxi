@@ -73,7 +73,7 @@ cdef class QuasiNewton(HessianModel):
 cdef class LowRankQuasiNewton(QuasiNewton):
     """For problems whose Hessian is too large or too dear.
 
-    `sketch()` returns (means, scales, features, basis, gains) at the point last evaluated. With T the map that centers
+    `sketch(ridge)` returns (means, scales, features, basis, gains) at the point last evaluated. With T the map that centers
     the columns on their means and S = diag(scales), the preconditioner is T S (I + basis' diag(gains) basis) S T',
     where each row of the basis has one entry for each of the listed features and serves all outputs.
     """
@@ -85,10 +85,10 @@ cdef class LowRankQuasiNewton(QuasiNewton):
     cdef Py_ssize_t n_penalised
     cdef double patience
 
-    def __init__(self, Loss loss, ridge, sketch):
+    def __init__(self, Loss loss, ridge, sketch, double doubt):
         self.set_up(loss, ridge, None, None, None)
         self.hold_pairs(max(4, min(MOST_PAIRS, <Py_ssize_t> (loss.pass_work / loss.size / 12))))
-        self.sketch, self.price, self.patience, self.doubt = sketch, 4, 1, 1e4
+        self.sketch, self.price, self.patience, self.doubt = sketch, 4, 1, doubt
         self.n_penalised = loss.size - loss.intercept * loss.n_outputs
 
     cdef set_price(self):
@@ -99,11 +99,12 @@ cdef class LowRankQuasiNewton(QuasiNewton):
         return CONVERGED
 
     cdef bint worth_refreshing(self, double steps_to_go) noexcept nogil:
-        return self.age >= self.patience and self.drift > 1 and steps_to_go > 8
+        return self.age >= self.patience and self.drift > 1 and steps_to_go > 25
 
     cdef int refresh(self, const double* theta, const double* gradient) except -1 nogil:
         with gil:
-            self.means, self.scales, self.features, self.basis, self.gains = self.sketch()
+            self.means, self.scales, self.features, self.basis, self.gains = self.sketch(
+                np.asarray(<double[:self.loss.width, :self.loss.n_outputs]> <double*> self.terms.ridge))
             self.gathered = np.empty((2, self.basis.shape[1]))
             if not np.isfinite(self.means).all() or not (np.asarray(self.scales) > 0).all():
                 return NOT_FINITE

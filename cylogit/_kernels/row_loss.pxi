@@ -3,7 +3,8 @@
 cdef class RowLoss(Loss):
     """`chosen` lists the rows of X to use; y, weight and offset hold only those rows.
 
-    `center` is an array, True for typical values or False for zeros. Only dense X with an intercept is centered.
+    `center` is an array, True for typical values or False for zeros. Only dense X with an intercept is centered:
+    sparse X must have had its center subtracted already.
     """
     cdef Rows rows
     cdef readonly object X, y, weight, offset, chosen
@@ -40,7 +41,7 @@ cdef class RowLoss(Loss):
         self.center = np.zeros(rows.X.n_columns) if center is True or center is False else center
         rows.center = self.borrow(self.center, rows.X.n_columns)
         if center is True and intercept and rows.count and not rows.X.sparse:
-            find_center(rows, Arena.zeros(self, TYPICAL_ROWS * rows.pitch))
+            find_center(rows, self.zeros(TYPICAL_ROWS * rows.pitch))
         self.class_totals = np.empty(max(n_outputs, 2))
         total_classes(rows, self.borrow(self.class_totals, max(n_outputs, 2)))
         if offset is not None and rows.count and n_outputs == 1:
@@ -165,6 +166,31 @@ cdef class RowLoss(Loss):
                        None if self.offset is None else self.offset[positions],
                        positions if self.chosen is None else self.chosen[positions],
                        self.intercept, self.center, self.n_threads, self.pulse.heartbeat)
+
+    def on_matrix(self, X, center, bint same_rows=False):
+        """The loss of the same labels on another matrix, which holds only the chosen rows unless `same_rows`."""
+        return RowLoss(X, self.y, self.n_outputs, self.weight, self.offset, self.chosen if same_rows else None,
+                       self.intercept, center, self.n_threads, self.pulse.heartbeat)
+
+    def find_far_columns(self, double far, double[::1] center):
+        """For sparse X, set the center of each column whose values all lie within 1 / far of its first, if any does."""
+        cdef double* spare = self.zeros(2 * self.rows.longest)
+        cdef SparseRow row = read_sparse(&self.rows, row_of(&self.rows, 0), spare)
+        cdef int64_t[::1] streaks = np.zeros(self.rows.X.n_columns, dtype=np.int64)
+        cdef Py_ssize_t i, k, j, n_alive = 0
+        for k in range(row.count):
+            center[row.columns[k]] = row.values[k]
+        for i in range(self.rows.count):
+            row, n_alive = read_sparse(&self.rows, row_of(&self.rows, i), spare), 0
+            for k in range(row.count):
+                j = row.columns[k]
+                if streaks[j] == i and far * fabs(row.values[k] - center[j]) < fabs(center[j]):
+                    streaks[j] += 1
+                    n_alive += 1
+            if n_alive == 0:
+                return False
+        center.base[streaks.base < self.rows.count] = 0
+        return True
 
     def thinned(self, const double[::1] rates):
         """An unbiased stand-in for this loss, which keeps a row of class k with the chance rates[k]."""

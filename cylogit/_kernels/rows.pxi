@@ -14,7 +14,7 @@ cdef struct Rows:
     Py_ssize_t longest  # the most values in a row
     double n_values
     bint intercept
-    double* center  # zero for sparse X
+    double* center  # unused for sparse X
     const double* y
     const double* weight  # or NULL
     const double* offset  # or NULL
@@ -27,6 +27,34 @@ cdef inline Py_ssize_t row_of(const Rows* rows, Py_ssize_t i) noexcept nogil:
 
 cdef inline double weight_of(const Rows* rows, Py_ssize_t i) noexcept nogil:
     return rows.weight[i] if rows.weight else 1.0
+
+
+cdef inline Py_ssize_t list_rows(const Rows* rows, Py_ssize_t first, Py_ssize_t count,
+                                 Py_ssize_t* which) noexcept nogil:
+    cdef Py_ssize_t i
+    which[0] = 0
+    for i in range(count):
+        which[i] = row_of(rows, first + i)
+    return count
+
+
+cdef inline void prefetch_bytes(const char* start, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t done
+    for done in range(0, min(count + 63, 4096), 64):  # the hardware follows longer runs by itself
+        prefetch(start + done)
+
+
+cdef inline void prefetch_row(const Rows* rows, Py_ssize_t i) noexcept nogil:
+    cdef const Design* X = &rows.X
+    cdef Py_ssize_t row = row_of(rows, i), start, count, index_size = 8 if X.wide_indices else 4
+    if X.sparse:
+        start = row_start(X, row)
+        count = row_start(X, row + 1) - start
+        prefetch_bytes(<const char*> X.indices + start * index_size, count * index_size)
+        if not X.all_ones:
+            prefetch_bytes(X.data + start * X.item_size, count * X.item_size)
+    elif X.column_stride == 1:
+        prefetch_bytes(X.data + row * X.row_stride * X.item_size, X.n_columns * X.item_size)
 
 
 cdef inline void read_tile(const Rows* rows, const Py_ssize_t* which, Py_ssize_t count, double* tile) noexcept nogil:

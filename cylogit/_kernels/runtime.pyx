@@ -44,6 +44,7 @@ cdef extern from * nogil:
 cdef enum:
     MAX_WORKERS = 255
     POLLS_BEFORE_SLEEP = 1000  # each gives way to any other thread; together they last a few tenths of a millisecond
+    POLLS_BEFORE_GIVING_WAY = 500000  # on a busy machine, giving way costs a whole time slice
 
 cdef enum:
     IDLE, ASLEEP, INVITED, WORKING
@@ -120,7 +121,7 @@ cdef void run_parts(Task task, void* context, Py_ssize_t n_parts, int n_threads)
     While the pool serves another call, the parts run here, in order. Results must not depend on who runs a part.
     """
     cdef int i, n_helpers = min(n_threads - 1, n_parts - 1, MAX_WORKERS)
-    cdef Py_ssize_t part
+    cdef Py_ssize_t part, polls
     if n_helpers < 1 or not swap_if(&pool.in_use, 0, 1):
         for part in range(n_parts):
             task(context, part, 0)
@@ -134,8 +135,11 @@ cdef void run_parts(Task task, void* context, Py_ssize_t n_parts, int n_threads)
     take_parts(0)
     for i in range(n_helpers):
         if not swap_if(&workers[i].state, INVITED, IDLE):  # never wait for a worker that has not started
+            polls = 0
             while peek(&workers[i].state) == WORKING:
-                give_way()
+                polls += 1
+                if polls > POLLS_BEFORE_GIVING_WAY:
+                    give_way()
     swap_if(&pool.in_use, 1, 0)
 
 

@@ -34,7 +34,7 @@ cdef class Sweep(Arena):
     cdef Pulse pulse
     cdef int n_threads
     cdef Py_ssize_t n_vectors, padded, batch, n_parts, n_waves, n_sum_parts
-    cdef Py_ssize_t sums_size, tile_size, scratch_size
+    cdef Py_ssize_t sums_size, tile_size, scratch_size, stream_step
     cdef double* sums
     cdef double* scratch
     cdef double* padded_weights
@@ -68,6 +68,7 @@ cdef class Sweep(Arena):
             if n_vectors > 1 or rows.X.column_stride != 1:
                 self.batch = max(self.batch, min(32, max(8, 65536 // rows.pitch // 8 * 8)))
             self.tile_size = round_up(self.batch * rows.pitch, 8)
+            self.stream_step = 1 + rows.X.n_columns * rows.X.item_size * LANES // rows.pitch
         self.scratch_size = self.tile_size + 2 * BATCH * self.padded
         self.scratch = self.zeros(self.n_threads * self.scratch_size)
         self.sums = self.zeros((self.n_parts + 1) * self.sums_size)
@@ -130,13 +131,13 @@ cdef class Sweep(Arena):
                 if self.rows.X.sparse:
                     self.sparse_forward(first, count, tile, batch)
                 else:
-                    self.dense_forward(count, tile, batch)
+                    self.dense_forward(count, tile, batch, self.stream(first + count, 0, tile))
             self.row_by_row(first, count, batch, &tally)
             if self.out:
                 if self.rows.X.sparse:
                     self.sparse_backward(first, count, tile, batch, sums)
                 else:
-                    self.dense_backward(count, tile, batch, sums)
+                    self.dense_backward(count, tile, batch, sums, self.stream(first + count, 1, tile))
             first += count
         self.tallies[part] = tally
 
@@ -157,29 +158,38 @@ cdef class Sweep(Arena):
     cdef void load_tile(self, Py_ssize_t first, Py_ssize_t count, double* tile) noexcept nogil:
         cdef Py_ssize_t which[BATCH]
         cdef Py_ssize_t i, pitch = self.rows.pitch
-        which[0] = 0
-        for i in range(count):
-            which[i] = row_of(self.rows, first + i)
-        read_tile(self.rows, which, count, tile)
+        read_tile(self.rows, which, list_rows(self.rows, first, count, which), tile)
+        if self.rows.chosen or self.n_vectors > 1:
+            for i in range(first + count, min(first + 2 * count, self.rows.count)):
+                prefetch_row(self.rows, i)
         if count % 4:
             clear(tile + count * pitch, (4 - count % 4) * pitch)
         if self.squared:
             for i in range(count * pitch):
                 tile[i] *= tile[i]
 
-    cdef void dense_forward(self, Py_ssize_t count, const double* tile, double* batch) noexcept nogil:
+    cdef inline Stream stream(self, Py_ssize_t first, int half, const double* tile) noexcept nogil:
+        """Half of the batch that starts at this row, where it is one run of memory."""
+        cdef const Design* X = &self.rows.X
+        cdef Py_ssize_t row_size = X.n_columns * X.item_size
+        if self.rows.chosen or X.column_stride != 1 or X.row_stride != X.n_columns:
+            return Stream(<const char*> tile, 0)
+        return Stream(X.data + (first + half * self.batch // 2) * row_size, self.stream_step)
+
+    cdef void dense_forward(self, Py_ssize_t count, const double* tile, double* batch, Stream ahead) noexcept nogil:
         cdef Py_ssize_t padded = self.padded, pitch = self.rows.pitch
         count = round_up(count, 4)
         if self.n_vectors == 1:
-            row_dots(tile, pitch, count, self.weights, batch)
+            row_dots(tile, pitch, count, self.weights, batch, ahead)
         else:
             clear(batch, count * padded)
             add_product(batch, padded, count, padded, tile, pitch, 1, self.weights, padded, self.rows.width)
 
-    cdef void dense_backward(self, Py_ssize_t count, const double* tile, double* batch, double* sums) noexcept nogil:
+    cdef void dense_backward(self, Py_ssize_t count, const double* tile, double* batch, double* sums,
+                             Stream ahead) noexcept nogil:
         cdef Py_ssize_t padded = self.padded, pitch = self.rows.pitch
         if self.n_vectors == 1:
-            add_rows(tile, pitch, round_up(count, 4), batch, sums)
+            add_rows(tile, pitch, round_up(count, 4), batch, sums, ahead)
         else:
             add_product(sums, padded, round_up(self.rows.width, 4), padded, tile, 1, pitch, batch, padded, count)
 

@@ -5,7 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from cylogit._kernels import exact
-from cylogit._matrix.forms import Problem
+from cylogit._matrix.forms import Csr, Problem
+
+SPARSE_ENOUGH = 0.25  # the share of nonzeros below which sparse kernels beat dense ones
+LEAST_WORK_TO_COMPRESS = 2e5
+SMALL_COPY = 32 << 20  # bytes; a larger sparse form must be under an eighth of X
+FAR = 1e3  # how many of its own ranges a sparse column must lie from zero before it is centered
 
 
 def make_loss(
@@ -25,4 +30,28 @@ def make_loss(
         chosen = np.flatnonzero(weight)
         y, weight, offset = y[chosen], weight[chosen], None if offset is None else offset[chosen]
     n_outputs = 1 if n_classes == 2 else n_classes
-    return exact.RowLoss(X, y, n_outputs, weight, offset, chosen, fit_intercept, center, n_threads, heartbeat)
+    loss = exact.RowLoss(X, y, n_outputs, weight, offset, chosen, fit_intercept, center, n_threads, heartbeat)
+    if isinstance(X, Csr) and center and fit_intercept and loss.n_rows and not X.all_ones:
+        return _center_far_columns(loss, X)
+    return loss
+
+
+def compressed(loss: exact.RowLoss) -> exact.RowLoss:
+    """The same loss on a small sparse form of dense X, if nearly all its entries equal their column's center."""
+    if isinstance(loss.X, Csr) or loss.pass_work < LEAST_WORK_TO_COMPRESS or loss.width < 24:
+        return loss
+    compressor, n_entries = exact.Compressor(loss), loss.n_rows * len(loss.center)
+    room = min(max(SMALL_COPY, loss.X.nbytes / 8) / 12, 2 * SPARSE_ENOUGH * n_entries)
+    density = compressor.density()
+    arrays = compressor.arrays(int(room)) if density < min(SPARSE_ENOUGH, room / n_entries) else None
+    return loss if arrays is None else loss.on_matrix(Csr(*arrays, (loss.n_rows, len(loss.center))), loss.center)
+
+
+def _center_far_columns(loss: exact.RowLoss, X: Csr) -> exact.RowLoss:
+    """A column such as a timestamp is all but parallel to the intercept. One with a zero in it cannot be, so centering
+    changes only stored values. It takes a copy of them."""
+    center = np.zeros(X.shape[1])
+    if not loss.find_far_columns(FAR, center):
+        return loss
+    shifted = X._replace(data=X.data - center[X.indices])
+    return loss.on_matrix(shifted, center, same_rows=True)

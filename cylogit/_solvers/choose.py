@@ -2,20 +2,21 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
 from cylogit._kernels import exact
-from cylogit._matrix import Floats, Problem, make_loss
-from cylogit._solvers import full_hessian, limited_memory, working_set
-from cylogit._solvers.objective import NOT_FINITE, OUT_OF_STEPS, STALLED, UNDERFLOW, Fit, Goal, Terms
+from cylogit._matrix import Csr, Floats, Problem, compressed, make_loss
+from cylogit._solvers import dual, full_hessian, limited_memory, row_span, working_set
+from cylogit._solvers.objective import NOT_FINITE, OUT_OF_STEPS, SAFETY, STALLED, UNDERFLOW, Fit, Goal, Terms
 from cylogit._solvers.spec import NonFiniteError, Penalty, Settings, Solution
 
 # Work is in rough CPU cycles.
 SMALL_WORK = 5e4  # a step this cheap costs microseconds, so converge fully
 MEDIUM_WORK = 2e7  # up to this much a pass, unpenalised fits converge fully, to agree with R in every coefficient
 FULL_TOL = 1e-17
-SAFETY = 0.3  # of the promised tolerance, since the excess is an estimate
+FEW_ROWS = 800  # the products of that many rows cost about as much as L-BFGS
 FAIR_PRICE = 30  # of a Hessian, in passes: above it, methods that need none are tried first
 
 FAILURES = {
@@ -37,19 +38,40 @@ def solve_path(
     """Minimise the objective at each C in turn, each from the solutions before it."""
     loss = make_loss(problem, settings.fit_intercept, settings.n_threads, settings.heartbeat)
     terms = Terms.of(penalty, loss.width, loss.intercept)
+    sparse_form = compressed(loss)
+    if terms.lasso is None or _suits_hessian(sparse_form):  # a working set is quickest on dense columns
+        loss = sparse_form
     strengths = [1 / float(C) for C in Cs]
     all_penalised = min(strengths) > 0 and (penalty.factor is None or bool(penalty.factor.all()))
-    hessian_work = loss.work_of_hessian(exact.FIRST_DRAWS) + exact.factor_work(loss.size)
     tol = SAFETY * min(settings.tol, 1e-6)
-    if hessian_work < SMALL_WORK or (max(strengths) == 0 and loss.pass_work < MEDIUM_WORK):
+    if loss.hessian_work + loss.size**2 < SMALL_WORK or (max(strengths) == 0 and loss.pass_work < MEDIUM_WORK):
         tol = FULL_TOL
     goal = Goal(tol, settings.max_iter, 0.0 if all_penalised else 1e-12 * loss.class_totals.min())
-
-    algorithm: Callable[..., Iterator[Fit]] = full_hessian.solve
-    if hessian_work > max(FAIR_PRICE * loss.pass_work, 1e6) or loss.size > limited_memory.LARGEST_HESSIAN:
-        algorithm = limited_memory.solve if terms.lasso is None else working_set.solve
-    for fit in algorithm(loss, terms, strengths, start and _parameters(start, loss), goal):
+    for fit in _minimise(loss, terms, strengths, start and _parameters(start, loss), goal):
         yield _solution(fit, loss, terms)
+
+
+def _minimise(
+    loss: exact.RowLoss, terms: Terms, strengths: Sequence[float], start: Floats | None, goal: Goal
+) -> Iterator[Fit]:
+    """Run the algorithm that suits the problem's shape."""
+    p, n = len(loss.center), loss.n_rows
+    algorithm: Callable[..., Iterator[Fit]] = limited_memory.solve
+    if _suits_hessian(loss):
+        algorithm = full_hessian.solve
+    elif terms.lasso is not None:
+        algorithm = working_set.solve
+    elif goal.floor == 0 and isinstance(loss.X, Csr):
+        if p >= n and terms.ridge[:p].min() == terms.ridge.max():
+            algorithm = dual.solve
+    elif goal.floor == 0 and 2 * n <= p and loss.X.shape[0] <= FEW_ROWS:
+        algorithm = partial(row_span.solve, _minimise)
+    return algorithm(loss, terms, strengths, start, goal)
+
+
+def _suits_hessian(loss: exact.Loss) -> bool:
+    work = loss.work_of_hessian(exact.FIRST_DRAWS) + exact.factor_work(loss.size)
+    return work < max(FAIR_PRICE * loss.pass_work, 1e6) and loss.size <= limited_memory.LARGEST_HESSIAN
 
 
 def null_C(problem: Problem, penalty: Penalty, settings: Settings) -> float:

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from cylogit._kernels import exact
-from cylogit._matrix import Csr, Floats
+from cylogit._matrix import Floats
 from cylogit._solvers import full_hessian
 from cylogit._solvers.objective import NOT_FINITE, Fit, Goal, Minimiser, Terms, Trail
 
 LARGEST_HESSIAN = 4000  # parameters: the matrix, its sums and its factor then take about 400 MB
+DOUBT = 1e6  # L-BFGS can miss flat directions, so without a duality gap its estimate must be that much below tol
 RANK = 32
 SKETCH_ROWS = 1500
 
@@ -20,9 +21,8 @@ def solve(
     loss: exact.RowLoss, terms: Terms, strengths: Sequence[float], start: Floats | None, goal: Goal
 ) -> Iterator[Fit]:
     """Where the Hessian fits in memory, it takes over unless a duality gap closes before its price has been spent."""
-    minimiser: Minimiser = Minimiser(exact.LowRankQuasiNewton, loss, terms, lambda: sketch())
-    sketch = partial(_preconditioner, loss, minimiser.ridge.reshape(loss.width, -1))
     has_fallback = loss.size <= LARGEST_HESSIAN
+    minimiser = Minimiser(exact.LowRankQuasiNewton, loss, terms, partial(_preconditioner, loss), DOUBT)
     budget = goal.max_steps
     if has_fallback:
         price = (loss.work_of_hessian(exact.FIRST_DRAWS) + exact.factor_work(loss.size)) / loss.pass_work
@@ -51,7 +51,7 @@ def _preconditioner(loss: exact.RowLoss, ridge: Floats) -> tuple[Any, ...]:
         variances = np.maximum(squares - means * sums, 1e-12 * squares) + ridge
         scales = 1 / np.sqrt(np.where(variances == 0, 1, variances))
     features = np.arange(loss.width - loss.intercept)
-    if isinstance(loss.X, Csr) or not np.isfinite(variances).all():
+    if loss.size * RANK > loss.pass_work or not np.isfinite(variances).all():
         return means, scales, features[:0], np.empty((0, 0)), np.empty(0)
     return means, scales, features, *_leading_directions(loss, means.mean(axis=1), variances.sum(axis=1))
 

@@ -13,6 +13,7 @@ from cylogit._matrix import Floats
 from cylogit._solvers.spec import Penalty
 
 CONVERGED, OUT_OF_STEPS, STALLED, NOT_FINITE, UNDERFLOW, BAD_START = map(int, exact.Status)
+SAFETY = exact.SAFETY
 
 
 class Fit(NamedTuple):
@@ -27,6 +28,11 @@ class Goal(NamedTuple):
     tol: float
     max_steps: int
     floor: float  # an objective below this means complete separation
+
+    @property
+    def certain_tol(self) -> float:
+        """The tolerance for a true bound on the excess, which needs no margin of safety."""
+        return max(0.95 * self.tol / SAFETY, 1e-14)
 
 
 class Terms(NamedTuple):
