@@ -241,7 +241,8 @@ class LogisticRegressionCV(LinearClassifier):
         y, weight = read_labels(y, n_rows, classes)[0], read_weights(sample_weight, n_rows)
         truth = Problem(X, y, n_classes, weight, read_offset(offset, n_rows, n_classes))
         try:
-            return scorer(truth, np.arange(n_rows), coef[None], intercept[None], self._count_threads())[0]
+            settings = Settings(n_threads=self._count_threads())
+            return scorer(truth, np.arange(n_rows), coef[None], intercept[None], settings)[0]
         except NonFiniteError:
             raise bad_values_error(Training(truth, classes, schema)) from None
 

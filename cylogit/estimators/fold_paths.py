@@ -18,7 +18,7 @@ from cylogit.estimators.folds import Fold
 from cylogit.estimators.metrics import PROBABILITY_FLOOR, Metric
 from cylogit.estimators.scoring import HeldOut
 
-LEAST_SHARED_WORK = 50_000  # entries of X times outputs; below it, threads would only queue for the GIL
+LEAST_SHARED_WORK = 200_000  # entries of X times outputs; below it, threads would only queue for the GIL
 POLL_SECONDS = 0.1
 
 
@@ -63,7 +63,7 @@ class FoldPaths:
                 self._stop_if_cancelled()
             if isinstance(scorer, Metric):
                 truth, rows = self.held_out.truth, self.folds[fold].test
-                self.scores[fold, ratio, new] = scorer(truth, rows, path[new, :, :-1], path[new, :, -1], n_threads)
+                self.scores[fold, ratio, new] = scorer(truth, rows, path[new, :, :-1], path[new, :, -1], own)
 
         X = self.problem.X
         work = (len(X.data) if isinstance(X, Csr) else X.size) * self.problem.n_outputs

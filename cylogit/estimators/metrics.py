@@ -10,7 +10,7 @@ import numpy as np
 from cylogit._kernels import serve
 from cylogit._matrix import Csr, Floats, Problem
 from cylogit._matrix.rowwise import class_shares, row_weights, take_rows
-from cylogit._solvers import NonFiniteError
+from cylogit._solvers import NonFiniteError, Settings
 from cylogit.estimators.folds import Rows
 
 PROBABILITY_FLOOR = float(np.finfo(float).eps)  # where scikit-learn's log loss clips too
@@ -80,7 +80,7 @@ class Metric(NamedTuple):
     finish: Callable[[Any, Floats], float] = _mean
     two_classes_only: bool = False
 
-    def __call__(self, truth: Problem, rows: Rows, coefs: Floats, intercepts: Floats, n_threads: int) -> list[float]:
+    def __call__(self, truth: Problem, rows: Rows, coefs: Floats, intercepts: Floats, settings: Settings) -> list[float]:
         """The score of each of several models on some rows; NaN if there are none."""
         if not len(rows):
             return [np.nan] * len(coefs)
@@ -93,10 +93,12 @@ class Metric(NamedTuple):
             true += np.einsum("ik->k", shares)
             for i, (coef, intercept) in enumerate(zip(coefs, intercepts, strict=True)):
                 predicted, finite = serve.predict(
-                    block.X, coef, intercept, block.offset, self.predictions, 0.5, lambda: n_threads
+                    block.X, coef, intercept, block.offset, self.predictions, 0.5, lambda: settings.n_threads
                 )
                 if not finite:
                     raise NonFiniteError
+                if settings.heartbeat is not None:
+                    settings.heartbeat()
                 tallies[i] += self.tally(predicted, shares)
                 if start + step >= len(rows):
                     tallies[i] = float(self.finish(tallies[i], true))

@@ -218,7 +218,7 @@ def test_callable_scorer_on_a_frame_with_categories():
 @any_edge
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 def test_threads_change_no_bit(form):
-    X, y = make_data(n=3000, p=40)
+    X, y = make_data(n=5000, p=40)
     one, three = (LogisticRegressionCV(4, l1_ratios=[0, 1], n_jobs=n).fit(form(X), y) for n in (1, 3))
     for name in ("scores_", "coefs_paths_", "coef_"):
         assert_array_equal(getattr(one, name), getattr(three, name))
@@ -250,7 +250,7 @@ def test_bad_arguments(options, arguments, message):
 
 @pytest.mark.parametrize("row", [0, 399])
 def test_missing_value_is_named(row):
-    holed = np.tile(X, 12)
+    holed = np.tile(X, 42)
     holed[row, 2] = np.nan
     with pytest.raises(ValueError, match=f"row {row}, column 2"):
         LogisticRegressionCV(Cs, n_jobs=2).fit(holed, y)
