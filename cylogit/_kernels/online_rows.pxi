@@ -1,5 +1,7 @@
 # Rows in any order, centred and padded, a few steps before they are needed. Needs design.pxi and online_weights.pxi.
 
+from libc.string cimport memset
+
 cdef enum:
     READ_AHEAD = 2  # rows
     RING = 4  # rows held at a time: a power of two above READ_AHEAD
@@ -30,14 +32,14 @@ cdef inline void fetch_bytes(const void* start, Py_ssize_t count) noexcept nogil
     prefetch(<const char*> start + count - 1)
 
 
-cdef inline void fetch_row(const Source* source, Py_ssize_t position) noexcept nogil:
+cdef inline void fetch_row(const Source* source, Py_ssize_t position, Layout layout) noexcept nogil:
     """Ask memory for a row, and for where a later sparse row starts."""
     cdef const Design* X = &source.X
     cdef Py_ssize_t start, count, index_size, row = source.order[position]
     prefetch(source.y + row)
     if source.weight != NULL:
         prefetch(source.weight + row)
-    if not X.sparse:
+    if layout == DENSE:
         fetch_bytes(X.data + row * X.row_stride * X.item_size, X.n_columns * X.item_size)
         return
     if position + FETCH_AHEAD < source.n_rows:
@@ -67,34 +69,24 @@ cdef Py_ssize_t list_sparse(const Source* source, Py_ssize_t index, int32_t* col
     return count
 
 
-cdef Py_ssize_t list_nonzeros(Py_ssize_t n_columns, int32_t* columns, double* values) noexcept nogil:
-    cdef Py_ssize_t j, count = 0
-    cdef double value
-    for j in range(n_columns):
-        value = values[j]
-        columns[count], values[count] = <int32_t> j, value
-        count += (bits_of(value) << 1) != 0
-    return count
-
-
 cdef inline void read_row(const Source* source, Py_ssize_t position, Row* row, Bank* bank,
                           Layout layout) noexcept nogil:
     cdef Py_ssize_t k, index = source.order[position]
     row.label = source.y[index]
     row.weight = 1 if source.weight == NULL else source.weight[index]
-    if layout == DENSE or not source.X.sparse:
-        read_rows(&source.X, &index, 1, source.center, row.values, 0)
+    if layout == DENSE:
         row.count = source.X.n_columns
-        if layout == DENSE:
-            return
-        row.count = list_nonzeros(row.count, row.columns, row.values)
-    else:
-        row.count = list_sparse(source, index, row.columns, row.values)
-        for k in range(row.count):
-            if layout == SPARSE:
-                prefetch(bank.z + row.columns[k] * bank.step)
-            else:
-                fetch_bytes(bank.z + row.columns[k] * bank.step, 8 * bank.step)
+        if row.weight != 0:
+            read_rows(&source.X, &index, 1, source.center, row.values, 0)
+        else:  # its values may be of any size
+            memset(row.values, 0, row.count * sizeof(double))
+        return
+    row.count = list_sparse(source, index, row.columns, row.values)
+    for k in range(row.count):
+        if layout == SPARSE:
+            prefetch(bank.z + row.columns[k] * bank.step)
+        else:
+            fetch_bytes(bank.z + row.columns[k] * bank.step, 8 * bank.step)
     for k in range(LANES):
         row.columns[row.count + k], row.values[row.count + k] = <int32_t> bank.n_features, 0
 

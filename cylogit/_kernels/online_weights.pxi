@@ -6,8 +6,8 @@
 # change of z adds itself, times the mass so far, to z_lag. The same goes for sigma.
 
 cdef enum Layout:
-    DENSE  # two classes: a vector holds neighbouring features
-    SPARSE  # two classes: a vector holds the features that a row lists
+    DENSE  # a vector holds neighbouring features of one class
+    SPARSE  # a vector holds features that a row lists; two classes only
     CLASSES  # a vector holds classes of one feature that a row lists
 
 cdef struct Clock:
@@ -19,8 +19,9 @@ cdef struct Bank:
     double* z_lag  # NULL without averaging
     double* sigma  # NULL under a schedule
     double* sigma_lag
-    Py_ssize_t n_features, step  # step: from one feature to the next
-    Py_ssize_t n_lanes  # classes, rounded up to whole vectors; 1 for two classes
+    Py_ssize_t n_features, n_outputs
+    Py_ssize_t n_lanes  # the outputs, rounded up to whole vectors; 1 for two classes
+    Py_ssize_t step, class_step  # from one feature to the next, and from one class
     Clock clock
 
 cdef struct Row:
@@ -30,23 +31,25 @@ cdef struct Row:
     double* factors  # scratch, one an entry
     double label, weight
 
+cdef extern from * nogil:
+    """
+    #if LANES > 1  /* a loop that is not unrolled first becomes one instruction */
+    #  define EACH_LANE(test) _Pragma("GCC unroll 1") for (int i = 0; i < LANES; i++) a[i] = a[i] test b[i] ? a[i] : b[i]
+    #else
+    #  define EACH_LANE(test) a = a test b ? a : b
+    #endif
+    static CYTHON_INLINE vec least(vec a, vec b) { EACH_LANE(<); return a; }
+    static CYTHON_INLINE vec most(vec a, vec b) { EACH_LANE(>); return a; }
+    """
+    vec least(vec a, vec b)
+    vec most(vec a, vec b)
+
 cdef double MOST_LEVERAGE = 3  # the furthest that one feature may move a margin in one step
 cdef double MOST_GROWTH = 0.1  # sigma growing faster than this is a change of scale, which the weight must follow
 
 
-cdef inline vec least(vec a, vec b) noexcept nogil:
-    cdef double left[8]
-    cdef double right[8]
-    cdef int lane
-    store(left, a)
-    store(right, b)
-    for lane in range(LANES):
-        left[lane] = left[lane] if left[lane] < right[lane] else right[lane]
-    return load(left)
-
-
-cdef inline vec most(vec a, vec b) noexcept nogil:
-    return -least(-a, -b)
+cdef inline Py_ssize_t n_vectors(Py_ssize_t count) noexcept nogil:
+    return <size_t> (count + LANES - 1) // LANES
 
 
 cdef inline vec soft(vec z, double threshold) noexcept nogil:
@@ -91,18 +94,19 @@ cdef inline void weigh(Bank* bank, Row* row, vec* leverage, vec* n_nonzero, Layo
 
 
 cdef inline vec score(Bank* bank, Row* row, Py_ssize_t first_class, Layout layout, bint adaptive) noexcept nogil:
-    """One vector of the classes' margins, or with two classes a vector that sums to the margin."""
+    """A vector that sums to one class's margin, or for CLASSES the margins from that class on."""
     cdef const double* factors = row.factors if adaptive else row.values
+    cdef const double* own = bank.z + first_class * bank.class_step
     cdef vec total = splat(0), other = splat(0), held, z
     cdef Py_ssize_t k = 0
     while k < row.count:
         held = other  # two sums in turn halve the wait for each addition
         if layout == CLASSES:
-            z = load(bank.z + row.columns[k] * bank.step + first_class)
+            z = load(own + row.columns[k] * bank.step)
             other = total + soft(z, bank.clock.threshold) * factors[k]
             k += 1
         else:
-            other = total + soft(fetch(bank.z, bank, row, k, layout), bank.clock.threshold) * load(factors + k)
+            other = total + soft(fetch(own, bank, row, k, layout), bank.clock.threshold) * load(factors + k)
             k += LANES
         total = held
     if adaptive:
@@ -135,16 +139,18 @@ cdef inline void move(Bank* bank, Row* row, const double* residuals, double step
                       bint adaptive) noexcept nogil:
     """z -= step * outer(x, residuals)."""
     cdef Py_ssize_t k = 0, at, first_class
-    cdef double pull = -step * residuals[0]
+    cdef double pull
     cdef vec change
-    while layout != CLASSES and k < row.count:
-        change = load(row.values + k) * pull
-        if adaptive:
-            change += soft(fetch(bank.z, bank, row, k, layout), bank.clock.threshold) * load(row.factors + k)
-        increase(bank.z, change, bank, row, k, layout)
-        if adaptive or bank.z_lag != NULL:
-            increase(bank.z_lag, change * bank.clock.mass, bank, row, k, layout)
-        k += LANES
+    for first_class in range(0 if layout == CLASSES else bank.n_outputs):
+        k, at, pull = 0, first_class * bank.class_step, -step * residuals[first_class]
+        while k < row.count:
+            change = load(row.values + k) * pull
+            if adaptive:
+                change += soft(fetch(bank.z + at, bank, row, k, layout), bank.clock.threshold) * load(row.factors + k)
+            increase(bank.z + at, change, bank, row, k, layout)
+            if adaptive or bank.z_lag != NULL:
+                increase(bank.z_lag + at, change * bank.clock.mass, bank, row, k, layout)
+            k += LANES
     while layout == CLASSES and k < row.count:
         first_class, pull = 0, -step * row.values[k]
         while first_class < bank.n_lanes:
@@ -169,9 +175,10 @@ cdef inline void record(Clock* clock, double mass) noexcept nogil:
 cdef Clock folded(Bank bank, double decay) noexcept nogil:
     """Multiply the weights by `decay` and restart the ridge at 1, before it outgrows the precision. Schedules only."""
     cdef double scale = decay / bank.clock.ridge
-    cdef Py_ssize_t j, at
+    cdef Py_ssize_t j, k, at
     for j in range(bank.n_features):
-        for at in range(j * bank.step, j * bank.step + bank.n_lanes):
+        for k in range(bank.n_outputs):
+            at = j * bank.step + k * bank.class_step
             if bank.z_lag != NULL:
                 bank.z_lag[at] -= bank.clock.mass * bank.z[at]
             bank.z[at] *= scale
@@ -180,14 +187,14 @@ cdef Clock folded(Bank bank, double decay) noexcept nogil:
     return bank.clock
 
 
-cdef inline void read_feature(Bank* bank, Py_ssize_t feature, bint averaged, double* out,
-                              Py_ssize_t n_outputs) noexcept nogil:
+cdef inline void read_feature(Bank* bank, Py_ssize_t feature, bint averaged, double* out) noexcept nogil:
     """One feature's weights, or their averages."""
     cdef Py_ssize_t k, at = feature * bank.step
     cdef double threshold = bank.clock.threshold_sum if averaged else bank.clock.threshold
     cdef double z, total = bank.clock.ridge_sum if averaged else bank.clock.ridge
     if bank.sigma != NULL:
         total += max(bank.clock.mass * bank.sigma[at] - bank.sigma_lag[at], 0.0) if averaged else bank.sigma[at]
-    for k in range(n_outputs):
-        z = bank.clock.mass * bank.z[at + k] - bank.z_lag[at + k] if averaged else bank.z[at + k]
+    for k in range(bank.n_outputs):
+        z = bank.clock.mass * bank.z[at] - bank.z_lag[at] if averaged else bank.z[at]
         out[k] = (z - max(min(z, threshold), -threshold)) / total
+        at += bank.class_step

@@ -91,7 +91,7 @@ class Learner:
 
         After an exception the learner is of no use until it is rolled back.
         """
-        self.coef.arrange(by_field=problem.n_classes == 2 and not isinstance(problem.X, Csr))
+        self.coef.arrange(by_field=not isinstance(problem.X, Csr))
         if rule.shuffle and len(rows) > 1:
             rows = self.shuffled(rows)
         n_early = 0

@@ -51,7 +51,7 @@ class Bank:
         self.clock = np.array([LEAST_RIDGE if adaptive else 1.0, 0, 0, 0, 0])
 
     def arrange(self, by_field: bool) -> None:
-        """Put each field's values side by side, as dense rows of two classes need; or else each feature's."""
+        """Put each field's values side by side, as dense rows need; or else each feature's."""
         if not (self.cells.flags.f_contiguous if by_field else self.cells.flags.c_contiguous):
             cells = _aligned_zeros(self.cells.shape, "F" if by_field else "C")
             cells[:] = self.cells
