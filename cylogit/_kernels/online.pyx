@@ -6,6 +6,7 @@ include "online_weights.pxi"
 include "online_rows.pxi"
 include "online_losses.pxi"
 include "online_pass.pxi"
+include "online_linear.pxi"
 
 from libc.math cimport NAN
 from libc.stdlib cimport calloc, free
@@ -29,6 +30,10 @@ cdef int open_bank(object state, Bank* bank) except -1:
     bank.sigma_lag = bank.sigma + bank.class_step if adaptive else NULL
     bank.clock = (<Clock*> data_of(state.clock))[0]
     return 0
+
+
+cdef Py_ssize_t n_values(const Design* X) noexcept:
+    return row_start(X, X.n_rows) if X.sparse else X.n_rows * X.n_columns
 
 
 cdef Rule rule_of(object rule) except *:
@@ -70,6 +75,7 @@ def learn(learner, rule, problem, cnp.ndarray order):
     job.source.order, job.source.n_rows = <Py_ssize_t*> data_of(order), len(order)
     job.source.center, job.source.places = <double*> data_of(centers.values), <int32_t*> data_of(centers.places)
     job.source.centered, job.source.n_centered = <Py_ssize_t*> data_of(centers.columns), len(centers.columns)
+    job.source.fetch_ahead = READ_AHEAD + min(1 + 1024 * job.source.X.n_rows // (1 + n_values(&job.source.X)), 16)
     job.rule = rule_of(rule)
     job.rule.batch_size = min(job.rule.batch_size, job.source.n_rows)
     open_bank(learner.coef, &job.state.coef)

@@ -70,8 +70,7 @@ cdef inline void end_batch(State* state, const Rule* rule, Py_ssize_t size, bint
 
 cdef inline void look_ahead(Pass* job, Py_ssize_t position, Bank* coef, Layout layout) noexcept nogil:
     """Get the rows after this one on their way."""
-    if 0 <= position + FETCH_AHEAD < job.source.n_rows:
-        fetch_row(&job.source, position + FETCH_AHEAD, layout)
+    fetch_row(&job.source, position + job.source.fetch_ahead, layout, True)
     if position + READ_AHEAD < job.source.n_rows:
         read_row(&job.source, position + READ_AHEAD, &job.rows[(position + READ_AHEAD) & (RING - 1)], coef, layout)
 
@@ -169,64 +168,3 @@ cdef inline int run_batches(Pass* job, Layout layout, bint softmax, bint adaptiv
         start += size
     job.state = state
     return 0
-
-
-cdef int run_overlapped(Pass* job) except -1 nogil:
-    """Dense rows of two classes, one at a time, under a schedule without a lasso.
-
-    Such a step is linear: it changes the next margin by a multiple of the two rows' product. So the next row is scored
-    before the step is known, and each sigmoid waits for little but the one before it.
-    """
-    cdef State state = job.state
-    cdef Rule rule = job.rule
-    cdef Row row, following = job.rows[0]
-    cdef Py_ssize_t i, k
-    cdef vec products
-    cdef double eta, decay, sign, step, residual, overlap, ahead, intercept = state.intercept.z[0]
-    state.coef.n_outputs, state.coef.clock.threshold = 1, 0
-    cdef double margin = lane_sum(score(&state.coef, &following, 0, DENSE, False)) + intercept
-    for i in range(job.source.n_rows):
-        row, following = following, job.rows[(i + 1) & (RING - 1)]
-        following.count = row.count
-        sign = 1 - 2 * row.label
-        residual = quick_sigmoid(sign * margin)
-        ahead, products = lane_sum(score(&state.coef, &following, 0, DENSE, False)), splat(0)
-        for k in range(n_vectors(row.count)):
-            products += load(row.values + k * LANES) * load(following.values + k * LANES)
-        overlap = lane_sum(products) + rule.fit_intercept
-        look_ahead(job, i, &state.coef, DENSE)
-        if count_row(&job.tally, sign * margin, row.weight, row.count, False):
-            return 0
-
-        eta = step_size(&rule, state.progress.n_updates)
-        decay, step = shrink(&state.coef, &rule, eta), sign * row.weight * eta
-        state.coef.clock.threshold = 0
-        margin = (decay * ahead + intercept) - (step * overlap) * residual
-        move(&state.coef, &row, &residual, step * state.coef.clock.ridge, DENSE, False)
-        if rule.fit_intercept:
-            intercept -= step * residual
-            if state.intercept.z_lag != NULL:
-                state.intercept.z_lag[0] -= step * residual * state.intercept.clock.mass
-        end_batch(&state, &rule, 1, False)
-    state.intercept.z[0], job.state = intercept, state
-    return 0
-
-
-cdef inline int run_layout(Pass* job, Layout layout, bint softmax) except -1 nogil:
-    cdef Py_ssize_t i
-    for i in range(-READ_AHEAD, 0):
-        look_ahead(job, i, &job.state.coef, layout)
-    if job.rule.schedule == AUTO:
-        run_batches(job, layout, softmax, True)
-    elif (layout == DENSE and not softmax and job.rule.batch_size == 1
-          and job.rule.l1 == job.state.coef.clock.threshold == 0):
-        run_overlapped(job)
-    else:
-        run_batches(job, layout, softmax, False)
-    return settle(&job.tally, softmax, 0)
-
-
-cdef int run_pass(Pass* job) except -1 nogil:
-    if job.state.coef.n_outputs == 1:
-        return run_layout(job, SPARSE, False) if job.source.X.sparse else run_layout(job, DENSE, False)
-    return run_layout(job, CLASSES, True) if job.source.X.sparse else run_layout(job, DENSE, True)

@@ -5,9 +5,8 @@ from libc.string cimport memset
 cdef enum:
     READ_AHEAD = 2  # rows
     RING = 4  # rows held at a time: a power of two above READ_AHEAD
-    FETCH_AHEAD = 10  # rows on their way from memory
     LINE = 64  # bytes that one prefetch brings
-    MOST_FETCHED = 2048  # bytes of a row; the CPU finds the rest by itself
+    MOST_FETCHED = 16384  # bytes of a row; the CPU finds the rest by itself
 
 cdef struct Source:
     Design X
@@ -15,6 +14,7 @@ cdef struct Source:
     const double* weight  # NULL when they are all 1
     const Py_ssize_t* order
     Py_ssize_t n_rows
+    Py_ssize_t fetch_ahead  # rows on their way from memory
     const double* center  # one value a column
     const Py_ssize_t* centered  # the columns whose centre is not 0
     Py_ssize_t n_centered
@@ -32,18 +32,25 @@ cdef inline void fetch_bytes(const void* start, Py_ssize_t count) noexcept nogil
     prefetch(<const char*> start + count - 1)
 
 
-cdef inline void fetch_row(const Source* source, Py_ssize_t position, Layout layout) noexcept nogil:
+cdef inline const char* dense_row(const Source* source, Py_ssize_t position) noexcept nogil:
+    return source.X.data + source.order[position] * source.X.row_stride * source.X.item_size
+
+
+cdef inline void fetch_row(const Source* source, Py_ssize_t position, Layout layout, bint dense_values) noexcept nogil:
     """Ask memory for a row, and for where a later sparse row starts."""
     cdef const Design* X = &source.X
+    if position >= source.n_rows:
+        return
     cdef Py_ssize_t start, count, index_size, row = source.order[position]
     prefetch(source.y + row)
     if source.weight != NULL:
         prefetch(source.weight + row)
     if layout == DENSE:
-        fetch_bytes(X.data + row * X.row_stride * X.item_size, X.n_columns * X.item_size)
+        if dense_values:
+            fetch_bytes(dense_row(source, position), X.n_columns * X.item_size)
         return
-    if position + FETCH_AHEAD < source.n_rows:
-        prefetch(<const char*> X.indptr + source.order[position + FETCH_AHEAD] * (8 if X.wide_indptr else 4))
+    if position + source.fetch_ahead < source.n_rows:
+        prefetch(<const char*> X.indptr + source.order[position + source.fetch_ahead] * (8 if X.wide_indptr else 4))
     start, index_size = row_start(X, row), 8 if X.wide_indices else 4
     count = row_start(X, row + 1) - start
     fetch_bytes(<const char*> X.indices + start * index_size, count * index_size)
@@ -69,11 +76,15 @@ cdef Py_ssize_t list_sparse(const Source* source, Py_ssize_t index, int32_t* col
     return count
 
 
+cdef inline void read_target(const Source* source, Py_ssize_t position, Row* row) noexcept nogil:
+    row.label = source.y[source.order[position]]
+    row.weight = 1 if source.weight == NULL else source.weight[source.order[position]]
+
+
 cdef inline void read_row(const Source* source, Py_ssize_t position, Row* row, Bank* bank,
                           Layout layout) noexcept nogil:
     cdef Py_ssize_t k, index = source.order[position]
-    row.label = source.y[index]
-    row.weight = 1 if source.weight == NULL else source.weight[index]
+    read_target(source, position, row)
     if layout == DENSE:
         row.count = source.X.n_columns
         if row.weight != 0:

@@ -48,7 +48,7 @@ def assert_same(found, expected, tolerance=1e-9):
 
 
 @pytest.mark.parametrize("rule", RULES.values(), ids=RULES)
-@pytest.mark.parametrize(("n_features", "n_classes"), [(1, 2), (8, 2), (21, 2), (5, 3), (17, 9)])
+@pytest.mark.parametrize(("n_features", "n_classes"), [(1, 2), (8, 2), (21, 2), (131, 2), (5, 3), (17, 9)])
 def test_a_pass_takes_the_reference_steps(kernel, rule, n_features, n_classes):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(75, n_features)) * (rng.random((75, n_features)) < 0.5)
@@ -69,14 +69,15 @@ def test_extreme_margins_give_exact_losses(kernel, n_classes):
 
 
 @pytest.mark.parametrize("n_classes", [2, 4])
-@pytest.mark.parametrize("rule", [Rule(l2=1e-3), Rule("constant", 0.01)])
-def test_every_storage_gives_the_same_pass(kernel, rule, n_classes):
+@pytest.mark.parametrize("width", [11, 133])
+@pytest.mark.parametrize("rule", [Rule(l2=1e-3), Rule("constant", 0.001)])
+def test_every_storage_gives_the_same_pass(kernel, rule, width, n_classes):
     rng = np.random.default_rng(0)
-    X = rng.random((150, 11)) < np.linspace(0.1, 1, 11)
+    X = rng.random((150, width)) < np.linspace(0.1, 1, width)
     y = rng.integers(n_classes, size=150)
     wide = sparse.csr_array(X * np.float32(3))
     wide.indices, wide.indptr = wide.indices.astype(np.int64), wide.indptr.astype(np.int64)
-    counts = [X * np.int8(3), np.asfortranarray(X * np.float32(3)), (X * 3.0).repeat(2, axis=1)[:, ::2], wide]
+    counts = [X * np.int8(3), X * np.float32(3), np.asfortranarray(X * 3.0), (X * 3.0).repeat(2, axis=1)[:, ::2], wide]
     for values, forms in ((X * 3.0, counts), (X * 1.0, [X, sparse.csr_array(X)])):
         expected = learnt(values, y, None, n_classes, rule, centered=True)
         for form in forms:
