@@ -43,7 +43,7 @@ def read_penalty(C: float, l1_ratio: float, penalty_factor: Any, bounds: Any, sc
         return Penalty(C, l1_ratio)
     if bounds is None:
         bounds = None, None
-    if not isinstance(bounds, tuple | list | np.ndarray) or np.isscalar(bounds) or len(bounds) != 2:
+    if not isinstance(bounds, tuple | list | np.ndarray) or not np.iterable(bounds) or len(bounds) != 2:
         raise ValueError(f"bounds must be a pair (lower, upper); got {bounds!r}.")
     factor = _per_feature(penalty_factor, "penalty_factor", 1.0, schema)
     lower = _per_feature(bounds[0], "The lower bound", -inf, schema)

@@ -259,19 +259,14 @@ class LogisticRegressionCV(LinearClassifier):
         """Return the metadata that this model, its splitter and its scorer ask for, as scikit-learn reads it."""
         from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 
-        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
+        router, own = MetadataRouter(owner=type(self).__name__), self._get_metadata_request()
         if is_splitter(self.cv):
+            del own.fit.requests["groups"]  # the splitter asks for them itself
             router.add(splitter=self.cv, method_mapping=MethodMapping().add(caller="fit", callee="split"))
         if callable(self.scoring):
             calls = MethodMapping().add(caller="fit", callee="score").add(caller="score", callee="score")
             router.add(scorer=self.scoring, method_mapping=calls)
-        return router
-
-    def _get_metadata_request(self) -> Any:
-        request = super()._get_metadata_request()
-        if is_splitter(self.cv):  # it asks for the groups itself
-            request.fit.requests.pop("groups", None)
-        return request
+        return router.add_self_request(own)
 
     def _route(
         self, method: str, metadata: dict[str, Any], sample_weight: Any, weight: Any, groups: Any

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cylogit._input.groups import read_groups
 from cylogit._input.parameters import integer
 from cylogit._matrix import Floats, Problem
 
@@ -48,7 +49,7 @@ def make_folds(cv: Any, problem: Problem, groups: Any) -> list[Fold]:
         if groups is None:
             number = _stratified(strata(problem)[rows], n_folds)
         else:
-            number = _grouped(_read_groups(groups, n_rows)[rows], n_folds)
+            number = _grouped(read_groups(groups, n_rows)[0][rows], n_folds)
         return [Fold(None, rows[number == fold]) for fold in range(n_folds)]
     if isinstance(cv, str) or not np.iterable(cv):
         raise ValueError(f"cv must be a number of folds, a splitter, or an iterable of (train, test); got {cv!r}.")
@@ -66,18 +67,6 @@ def _read_rows(rows: Any, n_rows: int) -> Rows:
     if rows.ndim != 1 or (rows.size and (rows.dtype.kind not in "iu" or rows.min() < -n_rows or rows.max() >= n_rows)):
         raise ValueError(f"Each fold of cv must be a pair of masks, or of lists of row numbers below {n_rows}.")
     return rows.astype(np.intp) % n_rows
-
-
-def _read_groups(groups: Any, n_rows: int) -> Rows:
-    groups = np.asarray(groups)
-    if groups.shape not in ((n_rows,), (n_rows, 1)):
-        raise ValueError(f"groups must have one label for each of the {n_rows} rows; got shape {groups.shape}.")
-    try:
-        if not (groups != groups).any():
-            return np.unique(groups.ravel(), return_inverse=True)[1]
-    except TypeError:  # None, or pandas' NA
-        pass
-    raise ValueError("groups must be labels of one type, with none missing.")
 
 
 def _stratified(classes: Rows, n_folds: int) -> Rows:

@@ -80,7 +80,9 @@ class Metric(NamedTuple):
     finish: Callable[[Any, Floats], float] = _mean
     two_classes_only: bool = False
 
-    def __call__(self, truth: Problem, rows: Rows, coefs: Floats, intercepts: Floats, settings: Settings) -> list[float]:
+    def __call__(
+        self, truth: Problem, rows: Rows, coefs: Floats, intercepts: Floats, settings: Settings
+    ) -> list[float]:
         """The score of each of several models on some rows; NaN if there are none."""
         if not len(rows):
             return [np.nan] * len(coefs)
