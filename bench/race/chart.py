@@ -34,6 +34,7 @@ def draw_group(axes: Axes, group: str, rows: list[Row]) -> None:
     ratios = [row["ratio"] for row in rows if "ratio" in row]
     mean = f": geometric mean {geometric_mean(ratios):.1f}x" if ratios else ""
     axes.set_title(f"{group.capitalize()} problems{mean}", loc="left", fontsize=11)
+    axes.tick_params(axis="x", labelsize=8)
     axes.set_yticks(range(len(rows)), [row["problem"] for row in rows], fontsize=9)
     axes.set_ylim(len(rows) - 0.4, -0.6)
     axes.axvline(1, color=INK, linewidth=0.8)

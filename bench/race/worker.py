@@ -104,7 +104,7 @@ def main(name: str) -> None:
         return
     lib = importlib.import_module(entrant.module)
     if name == "cylogit":
-        version = ", ".join(f"{key} {value}" for key, value in lib.show_config().items())
+        version = "{} ({build} build)".format(lib.__version__, **lib.show_config())
     else:
         version = importlib.metadata.version(entrant.package)
         warnings.simplefilter("ignore")
