@@ -51,11 +51,15 @@ class Heat:
         return self.excess(run) <= ACCURACY
 
     def ranking(self) -> list[Run]:
-        """Return the fastest run that counts for each peer and thread count, the fastest first."""
-        best: dict[Setting, Run] = {}
-        for run in sorted(self.runs, key=lambda run: (run.seconds, -run.setting.tol)):
+        """Return the best run that counts for each peer and thread count, the fastest first."""
+        loosest: dict[Setting, Run] = {}
+        for run in sorted(self.runs, key=lambda run: -run.setting.tol):
             if run.setting.entrant in PEERS and self.counts(run):
-                best.setdefault(replace(run.setting, tol=0, layout=""), run)
+                kept = loosest.setdefault(replace(run.setting, tol=0), replace(run))
+                kept.seconds = min(kept.seconds, run.seconds)  # a tighter run is faster only by chance
+        best: dict[Setting, Run] = {}
+        for run in sorted(loosest.values(), key=lambda run: run.seconds):
+            best.setdefault(replace(run.setting, tol=0, layout=""), run)
         return list(best.values())
 
     @property
@@ -144,8 +148,7 @@ def search(heat: Heat, problem: Problem, favourite: str) -> list[Run]:
         if np.any(heat.optimum < assumed * (1 - ACCURACY / 2)):
             waiting = list(field)  # the runs so far were judged too kindly
     for run in contenders(heat.ranking()):
-        looser = heat.loosen(heat.loosen(run, 10**0.5, steps=1), 10**0.25, steps=1)
-        looser.seconds = min(looser.seconds, run.seconds)  # it does no more work; the rest is noise
+        heat.loosen(heat.loosen(run, 10**0.5, steps=1), 10**0.25, steps=1)
     return retime(heat, contenders(heat.ranking()))
 
 
