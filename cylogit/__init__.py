@@ -3,6 +3,7 @@
 from cylogit._config import show_config
 from cylogit._warnings import ConvergenceWarning, SeparationWarning
 from cylogit.estimators.cv import LogisticRegressionCV
+from cylogit.estimators.gd import GDClassifier
 from cylogit.estimators.loading import load
 from cylogit.estimators.logistic import LogisticRegression
 from cylogit.estimators.sgd import SGDClassifier
@@ -14,6 +15,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "ConvergenceWarning",
+    "GDClassifier",
     "LogisticPath",
     "LogisticRegression",
     "LogisticRegressionCV",

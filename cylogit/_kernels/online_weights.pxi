@@ -34,9 +34,9 @@ cdef struct Row:
 cdef extern from * nogil:
     """
     #if LANES > 1  /* a loop that is not unrolled first becomes one instruction */
-    #  define EACH_LANE(test) _Pragma("GCC unroll 1") for (int i = 0; i < LANES; i++) a[i] = a[i] test b[i] ? a[i] : b[i]
+    #  define EACH_LANE(op) _Pragma("GCC unroll 1") for (int i = 0; i < LANES; i++) a[i] = a[i] op b[i] ? a[i] : b[i]
     #else
-    #  define EACH_LANE(test) a = a test b ? a : b
+    #  define EACH_LANE(op) a = a op b ? a : b
     #endif
     static CYTHON_INLINE vec least(vec a, vec b) { EACH_LANE(<); return a; }
     static CYTHON_INLINE vec most(vec a, vec b) { EACH_LANE(>); return a; }

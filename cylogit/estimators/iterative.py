@@ -13,7 +13,7 @@ from cylogit._warnings import warn_not_converged
 from cylogit.estimators.base import LinearClassifier
 from cylogit.estimators.protocol import not_fitted_error
 
-_DIVERGED = 1000  # times the loss of guessing
+TOO_SMALL = "Some values in X are too small to learn from: their squares underflow. Rescale them."
 
 
 class IterativeClassifier(LinearClassifier):
@@ -28,6 +28,7 @@ class IterativeClassifier(LinearClassifier):
     loss_history_: Floats
     n_iter_: int
     _unit = "iteration"
+    _diverged_above = 1000  # times the loss of guessing
 
     def plot(self, ax: Any = None) -> Any:
         """Draw `loss_history_`, and return the axes.
@@ -82,7 +83,7 @@ class IterativeClassifier(LinearClassifier):
 
     def _check_divergence(self, loss: float, n_classes: int) -> None:
         """A logistic gradient is bounded, so a step far too large seldom overflows: it shows as an enormous loss."""
-        if loss > _DIVERGED * math.log(n_classes) and self.learning_rate != "auto":
+        if loss > self._diverged_above * math.log(n_classes) and self.learning_rate != "auto":
             raise self._divergence(f"the mean log loss is {loss:.3g}, where guessing has {math.log(n_classes):.3g}")
 
     def _divergence(self, sign: str) -> ValueError:
@@ -92,17 +93,17 @@ class IterativeClassifier(LinearClassifier):
             f"Use learning_rate='auto', or {remedy}, or scale the columns."
         )
 
-    def _warn_unless(self, converged: bool, n_classes: int) -> None:
-        """Say, after a fit with a tolerance, if it ran out of iterations or settled on a useless model."""
-        if self.tol is not None and not converged:
-            warn_not_converged(
-                f"Maximum number of iterations reached before convergence: max_iter={self.max_iter}. Raise it to "
-                "improve the fit, or set tol=None to run exactly that many."
-            )
-        elif self.tol is not None and self.learning_rate != "auto" and self.loss_history_[-1] > 2 * math.log(n_classes):
+    def _warn_of_trouble(self, converged: bool, overshot: bool) -> None:
+        """Say if steps that may have been too large ended on a useless model, or if the fit ran out of iterations."""
+        if overshot and self.learning_rate != "auto" and self.loss_history_[-1] > 2 * math.log(len(self.classes_)):
             warn_not_converged(
                 f"The fit stopped at a mean log loss of {self.loss_history_[-1]:.3g}, which is worse than guessing. "
                 "The step size is too large for this data: use learning_rate='auto', or scale the columns."
+            )
+        elif self.tol is not None and not converged:
+            warn_not_converged(
+                f"Maximum number of iterations reached before convergence: max_iter={self.max_iter}. Raise it to "
+                "improve the fit, or set tol=None to run exactly that many."
             )
 
 

@@ -17,7 +17,7 @@ from cylogit._progress import progress_bar
 from cylogit._solvers.spec import NonFiniteError
 from cylogit._solvers.stochastic import Checkpoint, Learner, Rule
 from cylogit._solvers.stochastic_epochs import Block, Stopping, accuracy, by_rows, hold_out, run_epochs
-from cylogit.estimators.iterative import advance, read_start
+from cylogit.estimators.iterative import TOO_SMALL, advance, read_start
 from cylogit.estimators.streaming import StreamingClassifier
 
 _L1_SHARES = {"l2": 0.0, "l1": 1.0, "elasticnet": None, None: 0.0}
@@ -158,12 +158,12 @@ class SGDClassifier(StreamingClassifier):
                 raise self._why_not_finite(training) from None
         self._check_divergence(history.losses[-1], len(training.classes))
         if rule.form[0] and not (rule.l1 or rule.l2) and start is None and learner.coef.has_underflowed():
-            raise ValueError("Some values in X are too small to learn from: their squares underflow. Rescale them.")
+            raise ValueError(TOO_SMALL)
         self._adopt(learner, training)
         self.loss_history_, self.validation_scores_ = np.array(history.losses), np.array(history.validation_scores)
         self.n_iter_, self.t_ = len(history.losses), learner.n_rows_seen + 1.0
         self._publish("coef_")
-        self._warn_unless(history.converged, len(training.classes))
+        self._warn_of_trouble(history.converged, overshot=stopping.tol is not None)
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
