@@ -94,13 +94,18 @@ def _hashed(rng: np.random.Generator) -> Iterator[Comparison]:
 
 
 def _files(task: str, models: tuple[Any, Any]) -> Iterator[Comparison]:
-    ours, theirs = models
+    """To replace a file, `save` waits for the disk, and joblib does not."""
+    saves = partial(joblib.dump, models[1]), models[0].save
+
+    def afresh(save: Any, path: Path) -> None:
+        save(path)
+        path.unlink()
+
     with tempfile.TemporaryDirectory() as folder:
-        our_file, their_file = Path(folder, "ours"), Path(folder, "theirs")
-        yield _compare(
-            f"save, {task}", partial(joblib.dump, theirs, their_file), partial(ours.save, our_file), "joblib"
-        )
-        yield _compare(f"load, {task}", partial(joblib.load, their_file), partial(cylogit.load, our_file), "joblib")
+        paths = Path(folder, "theirs"), Path(folder, "ours")
+        yield _compare(f"save, {task}", *map(partial, (afresh, afresh), saves, paths), peer="joblib")
+        yield _compare(f"save over a file, {task}", *map(partial, saves, paths), peer="joblib")
+        yield _compare(f"load, {task}", *map(partial, (joblib.load, cylogit.load), paths), peer="joblib")
 
 
 def comparisons(data_folder: Path | None) -> Iterator[Comparison]:

@@ -1,5 +1,6 @@
 """Prediction: scores and their link in one pass over X. The coefficients are read afresh on every call."""
 
+from cython cimport floating
 from libc.string cimport memset
 
 from cylogit._kernels.runtime cimport run_parts
@@ -16,12 +17,14 @@ cdef enum:
     TILE_VALUES = 2048
     COLUMNS_A_TILE = 8
     FEW_ROWS = 8
+    AHEAD = 512  # how many values ahead to prefetch
     FEATURES_A_PART = 16384
     WORK_A_PART = 32768  # in multiplications: some microseconds
 
 cdef enum Route:
-    ROW_BY_ROW  # needs no packed copy of the coefficients
-    ROW_TILES
+    ROW_BY_ROW
+    STREAMED
+    ROW_TILES  # from here on, the coefficients are packed first
     COLUMN_TILES
     SPARSE_PACKED
 
@@ -82,6 +85,42 @@ cdef void row_by_row_scores(const Job* job, Py_ssize_t first, Py_ssize_t n_rows,
         else:
             read_rows(&job.X, &i, 1, job.zeros, tile, 0)
         dense_row_scores(&job.model, row, z + (i - first) * job.score_pitch)
+
+
+cdef inline vec widen(const floating* values) noexcept nogil:
+    cdef double lanes[8]
+    cdef int lane
+    for lane in range(LANES):
+        lanes[lane] = values[lane]
+    return load(lanes)
+
+
+cdef void streamed_scores(const floating* rows, const Job* job, Py_ssize_t n_rows, double* z) noexcept nogil:
+    """One score a row, from floats in C order. The last vector of a row overlaps the one before it, at zero weight."""
+    cdef Py_ssize_t i, j, n_columns = job.X.n_columns, stride = job.X.row_stride
+    cdef Py_ssize_t n_whole = (n_columns - 1) // LANES, last_start = n_columns - LANES
+    cdef const double* weights = job.model.coef
+    cdef double last[8]
+    cdef double short_total
+    cdef vec total
+    if n_columns < LANES:
+        for i in range(n_rows):
+            short_total = 0
+            prefetch(rows + i * stride + AHEAD)
+            for j in range(n_columns):
+                short_total += rows[i * stride + j] * weights[j]
+            z[i] = short_total
+        return
+    for j in range(LANES):
+        last[j] = weights[last_start + j] if last_start + j >= n_whole * LANES else 0.0
+    for i in range(n_rows):
+        prefetch(rows + last_start + AHEAD)
+        total = widen(rows + last_start) * load(last)
+        for j in range(n_whole):
+            prefetch(rows + j * LANES + AHEAD)
+            total += widen(rows + j * LANES) * load(weights + j * LANES)
+        z[i] = lane_sum(total)
+        rows += stride
 
 
 cdef void row_tile_scores(const Job* job, Py_ssize_t first, Py_ssize_t n_rows, double* z, double* tile) noexcept nogil:
@@ -163,6 +202,10 @@ cdef void predict_part(void* context, Py_ssize_t part, int worker) noexcept nogi
             sparse_scores(job, first, n_rows, z, tile)
         elif job.route == ROW_BY_ROW:
             row_by_row_scores(job, first, n_rows, z, tile)
+        elif job.route == STREAMED and job.X.element == FLOAT64:
+            streamed_scores(<const double*> job.X.data + first * job.X.row_stride, job, n_rows, z)
+        elif job.route == STREAMED:
+            streamed_scores(<const float*> job.X.data + first * job.X.row_stride, job, n_rows, z)
         elif job.route == ROW_TILES:
             row_tile_scores(job, first, n_rows, z, tile)
         else:
@@ -181,7 +224,9 @@ cdef void plan(Job* job) noexcept nogil:
     job.work = X.n_rows * row_work
     if X.sparse:
         job.route = ROW_BY_ROW if one_plain_vector or n_values < 2 * X.n_columns else SPARSE_PACKED
-    elif X.n_rows < FEW_ROWS or (one_plain_vector and has_plain_rows(X) and X.n_columns >= 4 * LANES):
+    elif one_plain_vector and X.column_stride == 1 and (X.element == FLOAT64 or X.element == FLOAT32):
+        job.route = STREAMED
+    elif X.n_rows < FEW_ROWS:
         job.route = ROW_BY_ROW
     else:
         job.route = COLUMN_TILES if 0 < X.row_stride < X.column_stride else ROW_TILES
@@ -209,7 +254,7 @@ cdef int run(Job* job, object count_threads) except -1:
     plan(job)
     cdef Py_ssize_t i, n_columns = job.X.n_columns, n_parts = (job.X.n_rows + job.part_rows - 1) // job.part_rows
     cdef int n_threads = min(<Py_ssize_t> count_threads(), n_parts) if job.work > 2 * WORK_A_PART else 1
-    cdef Py_ssize_t packed_size = 0 if job.route == ROW_BY_ROW else round_up(n_columns * job.model.n_outputs + 8, 8)
+    cdef Py_ssize_t packed_size = 0 if job.route < ROW_TILES else round_up(n_columns * job.model.n_outputs + 8, 8)
     cdef Py_ssize_t zeros_size = 0 if job.X.sparse else round_up(max(n_columns, job.block_rows), 8)
     job.scratch_size = round_up(job.block_rows * job.score_pitch + job.tile_size, 8)
     cdef cnp.npy_intp size = 8 + packed_size + zeros_size + n_threads * job.scratch_size + job.tile_rows
@@ -220,11 +265,11 @@ cdef int run(Job* job, object count_threads) except -1:
     job.counting = <Py_ssize_t*> (job.scratch + n_threads * job.scratch_size)
     for i in range(job.tile_rows):
         job.counting[i] = i
-    if job.route == ROW_BY_ROW and job.work < WORK_A_PART and n_parts == 1:
+    if packed_size == 0 and job.work < WORK_A_PART and n_parts == 1:
         predict_part(job, 0, 0)  # too brief to give up the GIL: getting it back from a busy thread takes milliseconds
     else:
         with nogil:
-            if job.route != ROW_BY_ROW:
+            if packed_size:
                 run_parts(pack_part, job, n_columns // FEATURES_A_PART + 1, n_threads)
             run_parts(predict_part, job, n_parts, n_threads)
     return 0

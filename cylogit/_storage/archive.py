@@ -28,8 +28,9 @@ def _is_path(source: Source) -> TypeGuard[str | os.PathLike[str]]:
 
 @contextmanager
 def _replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
-    """A new file that takes the place of `path`, and its permissions, only once it is whole and on the disk."""
-    if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device must not be replaced
+    """A new file that takes the place of `path`, and its permissions, only once it is whole."""
+    replaces = os.path.exists(path)
+    if replaces and not os.path.isfile(path):  # a pipe or a device must not be replaced
         with open(path, "wb") as file:
             yield file
         return
@@ -40,8 +41,9 @@ def _replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
             with suppress(FileNotFoundError, PermissionError):  # a first save, or a file system without modes
                 shutil.copymode(target, draft)
             yield file
-            file.flush()
-            os.fsync(file.fileno())
+            if replaces:  # or a power cut could lose both models
+                file.flush()
+                os.fsync(file.fileno())
         os.replace(draft, target)
     except BaseException as error:
         with suppress(OSError):

@@ -70,7 +70,7 @@ class Encoder:
     def _array(self, array: NDArray[Any]) -> dict[str, Any]:
         shape = list(array.shape)
         if array.dtype.kind in "OT":
-            return {"type": "objects", "shape": shape, "items": self.encode(array.ravel().tolist())}
+            return {"type": "objects" if array.dtype == object else "strings", "shape": shape, "items": self.encode(array.ravel().tolist())}
         flat = np.ascontiguousarray(array, dtype=array.dtype.newbyteorder("<")).ravel()
         if not _PLAIN_DTYPE.fullmatch(flat.dtype.str):
             raise UnstorableError(f"an array of type {array.dtype}")
@@ -118,8 +118,9 @@ class Decoder:
                 return dict(zip(self.decode(value["keys"]), self.decode(value["values"]), strict=True))
             case "scalar":
                 return self._array(value["array"])[()]
-            case "objects":
-                return np.fromiter(self.decode(value["items"]), dtype=object).reshape(value["shape"])
+            case "objects" | "strings":
+                items = np.fromiter(self.decode(value["items"]), dtype=object).reshape(value["shape"])
+                return items.astype("T") if kind == "strings" and hasattr(np.dtypes, "StringDType") else items
             case "schema":
                 return Schema.from_json(value["json"])
             case "csr":
