@@ -233,3 +233,16 @@ X, Y = draw(3, 20, 2)
 def test_bad_arguments(arguments, message):
     with pytest.raises(ValueError, match=message):
         fit_many(**{"X": X, "y": Y} | arguments)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_the_kernel_finds_aliased_columns_as_logit_does(intercept, monkeypatch):
+    X, y = draw(20, 150, 7)
+    X[..., 1:4] = np.eye(3)[np.arange(150) % 3]
+    X[..., 5], X[::2, :, 6] = X[..., 1] - 2 * X[..., 0], 0
+    with monkeypatch.context() as patch:
+        patch.delattr(many, "_fit_alone")
+        fits = fit_many(X, y, fit_intercept=intercept)
+    assert np.isnan(fits.coef[0]).nonzero()[0].tolist() == [3] * intercept + [5, 6]
+    monkeypatch.setattr(many, "_MOST_FEATURES", 0)
+    assert_same(fits, fit_many(X, y, fit_intercept=intercept), rtol=1e-7)

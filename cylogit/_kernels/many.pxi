@@ -5,6 +5,9 @@
 cpdef enum Verdict:
     FITTED, ONE_CLASS, SEPARATED, SINGULAR, UNFINISHED, WILD_DATA, NO_ROWS, UNDECIDED
 
+cdef enum:
+    COLLINEAR = 100  # a verdict for a time, until the columns have had a closer look
+
 cdef const double TRUSTED_PIVOT = 1e-7  # above it, the inverse Hessian keeps about eight digits
 
 cdef struct Problems:
@@ -75,24 +78,33 @@ cdef class SmallFitter(Arena):
         """Returns a Verdict, and writes the results that go with it."""
         cdef Py_ssize_t p = self.loss.n_features
         cdef double* theta = problems.theta + b * (p + 1)
+        cdef double* errors = problems.errors + b * (p + 1)
         cdef int verdict = self.gather(problems, b)
         if verdict != FITTED:
             return verdict
         if not problems.penalised and self.one_column_separates():
             return SEPARATED
-        self.start()
-        # A row on the wrong side costs at least its weight times log 2, so a smaller loss proves separation.
-        cdef double floor = 0 if problems.penalised else 0.69 * self.least_weight
-        if self.newton.run(self.theta, problems.tol, problems.max_steps, INFINITY, floor) != CONVERGED:
-            return UNDECIDED
-        if not problems.penalised:
-            if self.newton.objective < floor:
-                return SEPARATED
-            verdict = UNDECIDED if self.newton.suspect else self.find_errors(problems.errors + b * (p + 1))
-        if verdict != UNDECIDED:
+        if self.loss.intercept:
+            self.loss.subtract_center()
+        verdict = self.solve(problems, errors)
+        if verdict == COLLINEAR and self.flatten_aliased_columns():
+            verdict = self.solve(problems, errors)
+        if verdict == FITTED or verdict == SINGULAR:
             copy(theta, self.theta, p)
             theta[p] = self.theta[p] - dot(self.theta, self.loss.shift, p)
-        return verdict
+        return UNDECIDED if verdict == COLLINEAR else verdict
+
+    cdef int solve(self, const Problems* problems, double* errors) except -1 nogil:
+        # A row on the wrong side costs at least its weight times log 2, so a smaller loss proves separation.
+        cdef double floor = 0 if problems.penalised else 0.69 * self.least_weight
+        self.start()
+        if self.newton.run(self.theta, problems.tol, problems.max_steps, INFINITY, floor) != CONVERGED:
+            return UNDECIDED
+        if problems.penalised:
+            return FITTED
+        if self.newton.objective < floor:
+            return SEPARATED
+        return UNDECIDED if self.newton.suspect else self.find_errors(errors)
 
     cdef void start(self) noexcept nogil:
         """Nothing of the last problem may remain, or the bits would depend on which worker had it."""
@@ -101,13 +113,44 @@ cdef class SmallFitter(Arena):
         self.model.built = self.model.exact = False
         self.model.drift = self.model.age = 0
         clear(self.theta, p + 1)
-        if self.loss.intercept:
-            self.loss.subtract_center()
-            for i in range(self.loss.length):
-                self.loss.by_row[i] = 1 - self.loss.y[i]
-            totals[0] = dot(self.loss.by_row, self.loss.weight, self.loss.length)
-            totals[1] = dot(self.loss.y, self.loss.weight, self.loss.length)
-            null_parameters(totals, 1, True, 0, self.theta + p)
+        clear(self.loss.curvature, self.loss.length)
+        for i in range(self.loss.length):
+            self.loss.by_row[i] = 1 - self.loss.y[i]
+        totals[0] = dot(self.loss.by_row, self.loss.weight, self.loss.length)
+        totals[1] = dot(self.loss.y, self.loss.weight, self.loss.length)
+        null_parameters(totals, 1, self.loss.intercept, 0, self.theta + p)
+
+    cdef bint factor_kept(self, Py_ssize_t count) noexcept nogil:
+        """Factor the Hessian of the first `count` kept columns. False if they are nearly collinear."""
+        return (self.model.cholesky.factor(self.model.hessian, self.loss.size, self.kept, count, NULL)
+                and self.model.cholesky.least_pivot > TRUSTED_PIVOT)
+
+    cdef bint flatten_aliased_columns(self) noexcept nogil:
+        """Zero each column that the intercept and earlier columns explain to 1e-11. False if one is in doubt."""
+        cdef Py_ssize_t j, k, place, size = self.loss.size, length = self.loss.length, n_kept = 0
+        cdef double* hessian = self.model.hessian
+        cdef double* residual = self.loss.by_row
+        cdef double* column
+        for j in range(size):
+            for k in range(j):
+                hessian[j * size + k] = hessian[k * size + j]
+        for place in range(size):
+            j = self.kept[n_kept] = (place + size - self.loss.intercept) % size
+            if self.factor_kept(n_kept + 1):
+                n_kept += 1
+                continue
+            self.factor_kept(n_kept)
+            for k in range(n_kept):
+                self.spare[k] = hessian[j * size + self.kept[k]]
+            self.model.cholesky.solve(self.spare)
+            column = self.loss.columns + j * length
+            copy(residual, column, length)
+            for k in range(n_kept):
+                add_scaled(residual, -self.spare[k], self.loss.columns + self.kept[k] * length, length)
+            if not dot(residual, residual, length) <= 1e-22 * dot(column, column, length) < INFINITY:
+                return False
+            clear(column, length)
+        return True
 
     cdef bint one_column_separates(self) noexcept nogil:
         """Whether a cut on one column, at 0 if there is no intercept, parts the classes, and some rows strictly."""
@@ -147,9 +190,8 @@ cdef class SmallFitter(Arena):
                 n_kept += 1
             elif not self.is_flat(j):
                 return UNDECIDED
-        if not (self.model.cholesky.factor(self.model.hessian, size, self.kept, n_kept, NULL)
-                and self.model.cholesky.least_pivot > TRUSTED_PIVOT):
-            return UNDECIDED
+        if not self.factor_kept(n_kept):
+            return COLLINEAR
         for j in range(n_kept):
             clear(self.contrast, n_kept)
             if self.kept[j] == self.loss.n_features:  # the intercept of X itself is theta[p] - center . theta[:p]

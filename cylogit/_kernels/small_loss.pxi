@@ -37,7 +37,6 @@ cdef class SmallLoss(Loss):
             self.columns[self.n_features * self.length + i] = 1
         for i in range(count, self.length):
             self.y[i] = self.weight[i] = 0
-        clear(self.curvature, self.length)
 
     cdef void subtract_center(self) noexcept nogil:
         cdef Py_ssize_t i, j
