@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from cylogit._matrix.forms import Csr, Floats, Matrix, Problem
+from cylogit._matrix.losses import make_loss
 
 Total = TypeVar("Total")
 
@@ -20,6 +21,8 @@ def sum_rows(function: Callable[..., Total], problem: Problem, *args: Any, along
     """
     n_rows, width = problem.X.shape[0], problem.X.shape[1] * (problem.n_classes - 1) + 1
     step = max(_BLOCK_ENTRIES // width, min(2 * width, 8192))  # enough rows to be worth a width^2 result
+    if 0 < n_rows <= step and problem.weight is None:
+        return function(problem, *along, *args)
     total: Any = None
     for start in range(0, n_rows, step):
         rows: Any = slice(start, start + step)
@@ -80,8 +83,9 @@ def dense(Z: Any) -> Floats:
 
 def gram(Z: Any, weight: Floats) -> Floats:
     """Z' diag(weight) Z of a `design`, for weights of zero or more."""
-    rooted = Z * np.sqrt(weight)[:, None]
-    return dense(rooted.T @ rooted)
+    if isinstance(Z, np.ndarray) and Z.size:  # the kernel leaves the BLAS threads asleep
+        return make_loss(Problem(Z, weight), False, 1, center=False).gram(weight)
+    return dense(Z.T @ (Z * weight[:, None]))
 
 
 def row_weights(block: Problem) -> Floats:

@@ -6,11 +6,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cylogit._kernels import algebra
 from cylogit._matrix import Floats
 
 DOUBTFUL_PIVOT = 1e-8  # a column with less of its sum of squares unexplained is beyond what A'A resolves
+_MOST_CANCELLED = 3e4
+_LEAST_SQUARES = 1e-280  # below this, the inverse comes near to overflow
 _ROUNDING = 1e-9  # a sum this small beside its terms is zero
-_LEAF = 24
+_LEAF = 128  # larger matrices are split, so that BLAS does the work
 
 
 class Factors(NamedTuple):
@@ -33,21 +36,28 @@ def whiten(gram: Floats, floor: Floats) -> tuple[Floats, NDArray[np.bool_]]:
     """
     k = len(gram)
     if k <= _LEAF:
-        vectors, kept = np.eye(k), np.zeros(k, dtype=bool)
-        rest = gram.copy()
-        for j in range(k):
-            kept[j] = rest[j, j] > floor[j]
-            if kept[j]:
-                shares = rest[j, j + 1 :] / rest[j, j]
-                rest[j + 1 :, j + 1 :] -= rest[j + 1 :, j, None] * shares
-                vectors[:, j + 1 :] -= vectors[:, j, None] * shares
-        return vectors[:, kept] / np.sqrt(rest.diagonal()[kept]), kept
+        root, rank = algebra.whiten(gram, floor)
+        kept = root.diagonal() > 0
+        return root if rank == k else root[:, kept], kept
     half = k // 2
     first, first_kept = whiten(gram[:half, :half], floor[:half])
     overlap = first.T @ gram[:half, half:]
     second, second_kept = whiten(gram[half:, half:] - overlap.T @ overlap, floor[half:])
     root = np.block([[first, -first @ (overlap @ second)], [np.zeros((k - half, first.shape[1])), second]])
     return root, np.concatenate([first_kept, second_kept])
+
+
+def resolved_root(gram: Floats) -> tuple[Floats, NDArray[np.bool_]]:
+    """`whiten`, skipping each column whose unexplained part is lost in the rounding errors of the Gram matrix."""
+    squares = gram.diagonal()
+    floor = DOUBTFUL_PIVOT * squares + _LEAST_SQUARES
+    while True:
+        root, kept = whiten(gram, floor)
+        # The terms that cancel to leave each column's unit residual; as with end time - start time - duration.
+        cancelled = np.sqrt(squares).dot(abs(root))
+        if max(cancelled.tolist(), default=0) < _MOST_CANCELLED:
+            return root, kept
+        floor[np.flatnonzero(kept)[~(cancelled < _MOST_CANCELLED)]] = np.inf
 
 
 def factorise(gram: Floats, moments: Callable[[Floats], tuple[Floats, Floats]], noise: Floats | None = None) -> Factors:
@@ -58,7 +68,7 @@ def factorise(gram: Floats, moments: Callable[[Floats], tuple[Floats, Floats]], 
     the column by default, the tolerance of R's glm.
     """
     norms = np.sqrt(gram.diagonal())
-    root, kept = whiten(gram, DOUBTFUL_PIVOT * gram.diagonal())
+    root, kept = resolved_root(gram)
     doubtful = np.flatnonzero(~kept)
     # Each doubtful column, less its regression on the kept columns.
     residuals = -root @ (root.T @ gram[:, doubtful])
@@ -75,7 +85,21 @@ def factorise(gram: Floats, moments: Callable[[Floats], tuple[Floats, Floats]], 
         kept[doubtful[revived]] = True
         terms = abs(residuals) * norms[:, None]
         residuals[kept[:, None] & (terms <= _ROUNDING * terms.max(axis=0))] = 0
-    return Factors(root, residuals, ~kept)
+    return _blame_last(root, residuals, np.flatnonzero(~kept))
+
+
+def _blame_last(root: Floats, null: Floats, pivots: NDArray[np.intp]) -> Factors:
+    """Make the last column of each relation the dependent one, which it is not if an earlier one was doubtful."""
+    for i in range(len(pivots)):
+        last = np.flatnonzero(null[:, i])[-1]
+        if last != pivots[i]:
+            relation = null[:, i] / null[last, i]
+            taken = np.outer(relation, null[last])
+            null = np.where(abs(null - taken) > _ROUNDING * abs(taken), null - taken, 0)
+            root, null[:, i], pivots[i] = root - np.outer(relation, root[last]), relation, last
+    dependent = np.zeros(len(null), dtype=bool)
+    dependent[pivots] = True
+    return Factors(root, null[:, np.argsort(pivots)], dependent)
 
 
 def factorise_rows(A: Floats) -> Factors:

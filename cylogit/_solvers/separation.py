@@ -260,10 +260,9 @@ def _gain_on_most(A: Floats) -> tuple[Floats, NDArray[np.bool_]]:
         "c": np.repeat([0.0, -1.0], [width, n_rows]),
         "A_ub": sparse.hstack([sparse.csr_array(-A / scales), sparse.identity(n_rows)]),
         "b_ub": np.zeros(n_rows),
-        "bounds": [(-1e9, 1e9)] * width + [(0, 1)] * n_rows,
     }
-    for method in ("highs-ds", "highs-ipm"):
-        answer = optimize.linprog(**program, method=method)
+    for method, reach in (("highs-ds", np.inf), ("highs-ipm", np.inf), ("highs-ds", 1e6)):  # on numerical trouble
+        answer = optimize.linprog(**program, bounds=[(-reach, reach)] * width + [(0, 1)] * n_rows, method=method)
         if answer.success:
             return answer.x[:width] / scales, answer.x[width:] < 0.5
     raise ArithmeticError(f"The test for separation failed: {answer.message}")

@@ -7,7 +7,7 @@ import numpy as np
 
 from cylogit._input import Schema
 from cylogit._matrix import Floats, Problem
-from cylogit._matrix.rowwise import row_weights, sum_rows
+from cylogit._matrix.rowwise import design, row_weights, sum_rows
 from cylogit._solvers.rank import clean_product
 from cylogit._solvers.separation import weight_totals
 from cylogit.inference import sums
@@ -106,15 +106,19 @@ def averaged(effects: list[Effect], problem: Problem, fit: Estimate, root: Float
 
 
 def predictions(block: Problem, fit: Estimate, root: Floats | None) -> list[Floats]:
-    """Each row's probabilities, (1, n, n_classes); with the covariance's `root`, also the errors of their logits."""
+    """Each row's probabilities, (1, n, n_outputs); with the covariance's `root`, also the errors of their logits."""
     Z, probability = fit.point.at(block)
+    probability = probability[:, block.n_classes == 2 :]
     if root is None:
         return [probability[None]]
-    # The logit of a class moves with its own log odds, less the mean of the others', weighted by their probabilities.
-    others = np.maximum(probability, 1e-300)[:, None, :] * (1 - np.eye(block.n_classes))
-    slopes = (np.eye(block.n_classes) - others / others.sum(axis=2, keepdims=True))[:, :, 1:]
-    errors = np.linalg.norm(slopes @ sums.along(Z, root), axis=2)
+    moves = Z.along(root)
+    if block.n_classes > 2:
+        # A class's logit moves with its own log odds, less the mean of the others', weighted by their probabilities.
+        others = np.maximum(probability, 1e-300)[:, None, :] * (1 - np.eye(block.n_classes))
+        moves = (np.eye(block.n_classes) - others / others.sum(axis=2, keepdims=True))[:, :, 1:] @ moves
+    errors = np.sqrt(np.einsum("nkr,nkr->nk", moves, moves))
     if fit.null is not None:
-        for part in fit.null.reshape(block.n_classes - 1, Z.shape[1], -1):
-            errors[clean_product(Z, part).any(axis=1)] = np.nan
+        rows = design(block.X, fit.point.center, fit.point.intercept)
+        for part in np.split(fit.null, block.n_classes - 1):
+            errors[clean_product(rows, part).any(axis=1)] = np.nan
     return [np.array([probability, errors])]

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from cylogit._matrix import Csr, Floats, Problem
 from cylogit._matrix.rowwise import sum_rows
 from cylogit._solvers import Penalty, Settings, Solution, solve
-from cylogit._solvers.rank import DOUBTFUL_PIVOT, Factors, clean_product, factorise
+from cylogit._solvers.rank import Factors, clean_product, factorise, resolved_root
 from cylogit._solvers.separation import Separation, find_separation, make_space, weight_totals, with_signs_settled
 from cylogit.inference import sums
 from cylogit.inference.likelihood import Likelihood, minimise
@@ -40,33 +40,21 @@ def estimate(problem: Problem, settings: Settings, firth: bool) -> Estimate:
     likelihood = Likelihood(problem, settings)
     theta = _centred(solution, likelihood)
     hessian = likelihood.hessian(theta)
-    root = _plain_root(hessian)
-    if root is not None and not (firth or solution.suspect or solution.failure):
+    root, _ = resolved_root(hessian)
+    near_singular = root.shape != hessian.shape
+    if not (near_singular or firth or solution.suspect or solution.failure):
         loss, gradient = likelihood.evaluate(theta)
-        slope = gradient @ root
-        if slope @ slope <= 1e-15 * loss:  # the Newton step that is left changes the information by nothing
-            return Estimate(likelihood.point(theta - root @ slope), loss, root)
-    return _careful_estimate(likelihood, solution, theta, hessian, root is None, firth)
+        slope = gradient.dot(root)
+        if slope.dot(slope) <= 1e-15 * loss:  # the Newton step that is left changes the information by nothing
+            return Estimate(likelihood.point(theta - root.dot(slope)), loss, root)
+    return _careful_estimate(likelihood, solution, theta, hessian, near_singular, firth)
 
 
 def _centred(solution: Solution, likelihood: Likelihood) -> Floats:
     theta = solution.coef
     if likelihood.intercept:
-        theta = np.concatenate([(solution.intercept + theta @ likelihood.center)[:, None], theta], axis=1)
+        theta = np.concatenate(((solution.intercept + theta.dot(likelihood.center))[:, None], theta), axis=1)
     return theta[0] if len(theta) == 1 else (theta[1:] - theta[0]).ravel()
-
-
-def _plain_root(hessian: Floats) -> Floats | None:
-    """R with R'HR = I, or None if H is too near singular for its own rounding errors."""
-    diagonal = hessian.diagonal()
-    if not 1e-250 < diagonal.min() <= diagonal.max() < 1e250:
-        return None
-    scale = diagonal**-0.5
-    try:
-        inverse = np.linalg.inv(np.linalg.cholesky(hessian * scale * scale[:, None]))
-    except np.linalg.LinAlgError:
-        return None
-    return (inverse * scale).T if abs(inverse).max() < DOUBTFUL_PIVOT**-0.5 else None
 
 
 def column_factors(problem: Problem, point: sums.Point) -> Factors:

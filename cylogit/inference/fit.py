@@ -7,10 +7,11 @@ import numpy as np
 
 from cylogit._config import thread_count
 from cylogit._input import non_finite_error, parameters, read_training
+from cylogit._input.groups import read_groups
 from cylogit._input.vectors import read_vector
 from cylogit._solvers import NonFiniteError, Settings
 from cylogit._warnings import SeparationWarning, warn, warn_not_converged
-from cylogit.inference.covariance import COV_TYPES, read_groups, robust_root
+from cylogit.inference.covariance import COV_TYPES, robust_root
 from cylogit.inference.estimate import estimate
 from cylogit.inference.formula import Formula, column
 from cylogit.inference.result import LogitResult

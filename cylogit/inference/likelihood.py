@@ -1,9 +1,11 @@
 """The likelihood in the coordinates of `sums`, and a minimiser for restricted and penalised versions of it."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cylogit._matrix import Floats, Problem, make_loss
 from cylogit._matrix.rowwise import sum_rows
@@ -19,6 +21,13 @@ class Objective(NamedTuple):
     rough: float = 0.0  # `curvature` leaves out a term that matters for changes in value smaller than this
 
 
+@lru_cache(maxsize=64)
+def _kernel_places(width: int, n_outputs: int, intercept: bool) -> NDArray[np.intp]:
+    """Where each parameter stands in the kernels' order: feature by feature, the intercept last."""
+    places = np.arange(-intercept, width - intercept) % width
+    return places if n_outputs == 1 else (places * n_outputs + np.arange(1, n_outputs)[:, None]).ravel()
+
+
 class Likelihood:
     """The kernels' loss, with the first class as the reference and each intercept first."""
 
@@ -26,16 +35,12 @@ class Likelihood:
         self.problem, self.intercept = problem, settings.fit_intercept
         self._loss = make_loss(problem, self.intercept, settings.n_threads)
         self.center: Floats = self._loss.center
-        width, outputs = len(self.center) + self.intercept, problem.n_outputs
-        self._kernel_shape = (width, outputs)
-        # Where each parameter stands in the kernels' order: feature by feature, the intercept last.
-        self._places = np.arange(-self.intercept, width - self.intercept) % width
-        if outputs > 1:
-            self._places = (self._places * outputs + np.arange(1, outputs)[:, None]).ravel()
+        self._kernel_shape = (len(self.center) + self.intercept, problem.n_outputs)
+        self._places, self._n_threads = _kernel_places(*self._kernel_shape, self.intercept), settings.n_threads
 
     def point(self, theta: Floats) -> sums.Point:
         """Flat parameters, as the functions of a block take them."""
-        return sums.Point(self.center, self.intercept, theta.reshape(self.problem.n_classes - 1, -1))
+        return sums.Point(self.center, self.intercept, theta.reshape(self.problem.n_classes - 1, -1), self._n_threads)
 
     def _for_kernels(self, theta: Floats) -> Floats:
         full = np.zeros(self._kernel_shape)

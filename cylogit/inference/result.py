@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from cylogit import plots
 from cylogit._input import parameters
+from cylogit._kernels import algebra
 from cylogit._matrix import Floats
 from cylogit._matrix.rowwise import sum_rows
 from cylogit._solvers.separation import describe, listing
@@ -31,7 +32,7 @@ class LikelihoodRatioTest(NamedTuple):
 
 
 def _two_sided(z: Floats) -> Floats:
-    return np.reshape([math.erfc(abs(value) / math.sqrt(2)) for value in z.ravel().tolist()], z.shape)
+    return np.array(list(map(math.erfc, abs(z * math.sqrt(0.5)).ravel().tolist()))).reshape(z.shape)
 
 
 def _ratio(estimates: Floats, errors: Floats) -> Floats:
@@ -75,16 +76,16 @@ class LogitResult:
         self.classes, self.cov_type, self.n_clusters = rows.classes, cov_type, n_clusters
         self.firth, self.converged = fit.penalty is not None, fit.converged
         self._width = 1 if rows.formula is not None and not rows.formula.names else fit.point.theta.shape[1]
-        self._raw_root = fit.point.uncentred(root)
-        coef = fit.point.uncentred(fit.point.theta.ravel())
+        coef, se = algebra.estimates_and_errors(fit.point.theta, root, fit.point.center, fit.point.intercept)
         if fit.null is not None:
             limit = limits(fit)
-            coef, self._raw_root[limit != 0] = np.where(limit == 0, coef, limit), np.nan
-        self.coef = self._shaped(coef)
-        self.se = self._shaped(np.sqrt((self._raw_root**2).sum(axis=1) if root.size else coef * np.nan))
+            coef, se = np.where(limit == 0, coef, limit), np.where(limit == 0, se, np.nan)
+        self.coef, self.se = self._shaped(coef), self._shaped(se)
 
     def _shaped(self, values: NDArray[Any]) -> NDArray[Any]:
         """One entry a parameter, as users see them."""
+        if len(values) == self._width:
+            return values
         shaped = values.reshape(self._fit.point.theta.shape + values.shape[1:])[:, : self._width]
         return shaped[0] if len(shaped) == 1 else shaped
 
@@ -96,8 +97,9 @@ class LogitResult:
     @cached_property
     def cov(self) -> Floats:
         """The covariance of ``coef.ravel()``."""
-        root = self._shaped(self._raw_root).reshape(self.coef.size, -1)
-        return root @ root.T + 0 * self.se.ravel()
+        root = self._shaped(self._fit.point.uncentred(self._root)).reshape(self.coef.size, self._root.shape[1])
+        unknown = np.isnan(self.se.ravel())
+        return np.where(unknown | unknown[:, None], np.nan, root @ root.T)
 
     @property
     def z(self) -> Floats:
@@ -349,7 +351,7 @@ class LogitResult:
             raise ValueError("offset= goes with new rows. The training rows keep their own.")
         parts = sum_rows(effects.predictions, problem._replace(weight=None), self._fit, root)
         values = np.concatenate(parts or [np.empty((2, 0, len(self.classes)))], axis=1)
-        return values[..., 1] if len(self.classes) == 2 else values
+        return values[..., 0] if len(self.classes) == 2 else values
 
     def predict(self, new: Any = None, *, offset: Any = None) -> Floats:
         """The event's probability for each row, or with K > 2 classes an array of shape (n, K).

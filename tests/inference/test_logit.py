@@ -80,6 +80,15 @@ def test_aliased_columns_are_named_and_nan(target, options, form):
     assert_allclose(result.predict(form(wide)), plain.predict(X), atol=1e-6)
 
 
+@pytest.mark.parametrize("spread", [1e2, 3e3, 1e4, 1e5, 1e7])
+def test_a_duration_is_aliased_with_its_start_and_end(spread):
+    start, duration = np.rint(1.7e9 + 100 * spread * X[:, 0]), np.rint(100 * X[:, 1])
+    result = logit(np.column_stack([start, start + duration, duration, X[:, 2]]), y)
+    plain = logit(np.column_stack([start, duration, X[:, 2]]), y)
+    assert result.aliased == ["x2"]
+    assert_allclose(result.z[[2, 4]], plain.z[2:], rtol=1e-6)
+
+
 def test_what_aliasing_leaves_open_has_no_interval():
     wide = np.column_stack([X, X[:, 0] + X[:, 1]])
     result, plain = logit(wide, y), logit(X, y)
