@@ -81,10 +81,29 @@ def dense(Z: Any) -> Floats:
     return Z if isinstance(Z, np.ndarray) else Z.toarray()
 
 
+def _in_kernels(Z: Floats) -> Any:
+    """The kernels leave the BLAS threads asleep, which on a busy machine take milliseconds to meet for each block."""
+    return make_loss(Problem(Z, np.zeros(len(Z))), False, 1, center=False)
+
+
+def times(Z: Any, vectors: Floats) -> Floats:
+    """Z @ vectors, for a `design` and a matrix."""
+    if isinstance(Z, np.ndarray) and Z.size and vectors.size:
+        return _in_kernels(Z).product(np.ascontiguousarray(vectors, float))
+    return Z @ vectors
+
+
+def transposed_times(Z: Any, values: Floats) -> Floats:
+    """Z' @ values, for a `design` and a matrix."""
+    if isinstance(Z, np.ndarray) and Z.size and values.size:
+        return _in_kernels(Z).correlate(np.ascontiguousarray(values, float))
+    return Z.T @ values
+
+
 def gram(Z: Any, weight: Floats) -> Floats:
     """Z' diag(weight) Z of a `design`, for weights of zero or more."""
-    if isinstance(Z, np.ndarray) and Z.size:  # the kernel leaves the BLAS threads asleep
-        return make_loss(Problem(Z, weight), False, 1, center=False).gram(weight)
+    if isinstance(Z, np.ndarray) and Z.size:
+        return _in_kernels(Z).gram(weight)
     return dense(Z.T @ (Z * weight[:, None]))
 
 

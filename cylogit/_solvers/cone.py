@@ -12,7 +12,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cylogit._matrix import Floats, Problem
-from cylogit._matrix.rowwise import class_shares, dense, design, gram, log_probabilities, row_weights
+from cylogit._matrix.rowwise import (
+    class_shares,
+    dense,
+    design,
+    gram,
+    log_probabilities,
+    row_weights,
+    times,
+    transposed_times,
+)
 from cylogit._matrix.scores import scores
 from cylogit._solvers.rank import clean_product
 
@@ -72,7 +81,7 @@ def _settled(group: Constraints, space: Space, steps: Sequence[Floats]) -> Float
     """The multipliers, with 0 where one is tiny or where one of the Newton `steps` would take half of it away."""
     keep = group.multiplier > _LEAST_MULTIPLIER
     for step in steps:
-        keep &= group.Z @ space.between(step, group.own, group.other) < 0.5
+        keep &= times(group.Z, space.between(step[:, None], group.own, group.other))[:, 0] < 0.5
     return group.multiplier * keep
 
 
@@ -91,7 +100,7 @@ def settled_sums(block: Problem, space: Space, steps: Sequence[Floats]) -> tuple
             count += int(np.count_nonzero(multiplier))
             part, places = gram(group.Z, multiplier), space.places(group.own, group.other)
             for place, sign in places:
-                pull[place] += sign * (group.Z.T @ multiplier)
+                pull[place] += sign * transposed_times(group.Z, multiplier[:, None])[:, 0]
                 for second_place, second_sign in places:
                     squares[place, second_place] += sign * second_sign * part
     return squares, pull, count
@@ -104,10 +113,10 @@ def settled_moments(block: Problem, space: Space, steps: Sequence[Floats], basis
         multiplier = _settled(group, space, steps)
         rows = np.flatnonzero(multiplier)
         Z, multiplier = group.Z[rows], multiplier[rows]
-        along = Z @ space.between(basis, group.own, group.other)
+        along = times(Z, space.between(basis, group.own, group.other))
         squares += gram(along, multiplier)
         for place, sign in space.places(group.own, group.other):
-            cross[place] += sign * (Z.T @ (along * multiplier[:, None]))
+            cross[place] += sign * transposed_times(Z, along * multiplier[:, None])
     return cross, squares
 
 
@@ -116,7 +125,7 @@ def _moving(block: Problem, space: Space, basis: Floats) -> Iterator[tuple[Const
     for group in constraints(block, space):
         reduced = clean_product(group.Z, space.between(basis, group.own, group.other))
         moves = reduced.any(axis=1)
-        yield group, moves, reduced[moves]
+        yield group, moves, reduced if moves.all() else reduced[moves]
 
 
 def worst_constraints(block: Problem, space: Space, basis: Floats, point: Floats, count: int) -> list[Any]:
@@ -127,8 +136,11 @@ def worst_constraints(block: Problem, space: Space, basis: Floats, point: Floats
     found: list[Any] = []
     probe = np.random.default_rng(0).random(len(point))
     for group, moves, reduced in _moving(block, space, basis):
-        gain = reduced @ point / np.maximum(abs(reduced) @ abs(point), np.finfo(float).tiny)
+        terms = times(abs(reduced), abs(point)[:, None])
+        gain = (times(reduced, point[:, None]) / np.maximum(terms, np.finfo(float).tiny))[:, 0]
         failing = np.flatnonzero(gain <= _LEAST_GAIN)
+        if not len(failing):
+            continue
         keys, first = np.unique((reduced[failing] * probe).sum(axis=1), return_index=True)
         # A shuffle spreads the choice among constraints that fail equally.
         order = np.random.default_rng(0).permutation(len(keys))
@@ -149,8 +161,8 @@ def moved_sums(block: Problem, space: Space, basis: Floats) -> tuple[Floats, Flo
     rank = basis.shape[1]
     squares, lone_signs, moved, still = np.zeros((rank, rank)), np.zeros(rank), 0, 0
     for _, moves, reduced in _moving(block, space, basis):
-        reduced /= abs(reduced).max(axis=1, keepdims=True)
-        squares += reduced.T @ reduced
+        sizes = np.einsum("nr,nr->n", reduced, reduced)
+        squares += gram(reduced, 1 / np.maximum(sizes, 1e-300))
         lone_signs += np.sign(reduced[np.count_nonzero(reduced, axis=1) == 1]).sum(axis=0)
         moved, still = moved + len(reduced), still + len(moves) - len(reduced)
     return squares, lone_signs, moved, still

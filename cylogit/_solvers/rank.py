@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from cylogit._kernels import algebra
 from cylogit._matrix import Floats
+from cylogit._matrix.rowwise import times
 
 DOUBTFUL_PIVOT = 1e-8  # a column with less of its sum of squares unexplained is beyond what A'A resolves
 _MOST_CANCELLED = 3e4
@@ -24,8 +25,9 @@ class Factors(NamedTuple):
 
 def clean_product(left: Floats, right: Floats) -> Floats:
     """left @ right, with exact zeros where the terms cancel."""
-    product = left @ right
-    product[abs(product) <= _ROUNDING * (abs(left) @ abs(right))] = 0
+    product = times(left, right)
+    if np.count_nonzero(right, axis=0).max(initial=0) > 1:
+        product *= abs(product) > times(abs(left), _ROUNDING * abs(right))
     return product
 
 

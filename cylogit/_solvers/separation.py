@@ -211,8 +211,13 @@ def _uncleared(problem: Problem, space: cone.Space, signs: Floats, pinned: NDArr
     return _Cone(basis, pivots, _fitted_direction(space)[pivots])
 
 
-def _widest_direction(problem: Problem, space: cone.Space, start: _Cone, walls: Floats) -> _Cone | None:
-    """Narrow a basis to the span of the separating directions, and find one that gains wherever any of them does."""
+def _widest_direction(
+    problem: Problem, space: cone.Space, start: _Cone, walls: Floats, everywhere: bool = False
+) -> _Cone | None:
+    """Narrow a basis to the span of the separating directions, and find one that gains wherever any of them does.
+
+    With `everywhere`, give up as soon as some constraint cannot gain.
+    """
     basis, pivots, point = start
     working, seen = walls, set[bytes]()
     while len(pivots):
@@ -232,6 +237,8 @@ def _widest_direction(problem: Problem, space: cone.Space, start: _Cone, walls: 
             point, stuck = _gain_on_most(reduced) if moves.any() else (np.zeros(len(pivots)), moves[:0])
             if not stuck.any():
                 break
+            if everywhere:
+                return None
             factors = factorise_rows(reduced[stuck])
             basis, pivots = clean_product(basis, factors.null), pivots[factors.dependent]
             working = working[~stuck]
@@ -276,7 +283,7 @@ def _fewest_columns(
     while count < len(ranked) and count * (space.n_classes - 1) <= 32:
         pivots = np.flatnonzero(~_with_intercept(~np.isin(space.columns, ranked[:count]), space))
         basis = (np.arange(len(direction))[:, None] == pivots) * 1.0
-        found = _widest_direction(problem, space, _Cone(basis, pivots, direction[pivots]), walls)
+        found = _widest_direction(problem, space, _Cone(basis, pivots, direction[pivots]), walls, everywhere=True)
         if found is not None and not sum_rows(cone.moved_sums, problem, space, found.basis)[3]:
             return ranked[:count]
         count += (count + 3) // 4

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cylogit._kernels import algebra
-from cylogit._matrix import Floats, Matrix, Problem, make_loss
+from cylogit._matrix import Csr, Floats, Matrix, Problem, make_loss
 from cylogit._matrix.rowwise import class_shares, dense, design, gram, log_probabilities, row_weights
 
 
@@ -20,7 +20,14 @@ class Design:
 
     def __init__(self, block: Problem, point: "Point") -> None:
         self._first, self.width = int(point.intercept), point.theta.shape[1]
-        self._loss = make_loss(Problem(block.X, block.y), point.intercept, point.n_threads, center=point.center)
+        X: Any = block.X
+        center: Any = point.center
+        if isinstance(X, Csr):  # the kernels take sparse rows as already centred
+            if point.center.any():
+                X = design(X, point.center, False)
+                X = X if isinstance(X, np.ndarray) else Csr(X.data, X.indices, X.indptr, X.shape)
+            center = False
+        self._loss = make_loss(Problem(X, block.y), point.intercept, point.n_threads, center=center)
 
     def times(self, vectors: Floats) -> Floats:
         """Z @ vectors."""

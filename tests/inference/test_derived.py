@@ -181,7 +181,7 @@ def test_multinomial_prediction_intervals():
 
 @pytest.mark.parametrize("target", [y, y3])
 def test_mostly_empty_matrices_give_the_dense_answers(target):
-    levels = np.column_stack([X[:, 0] + 50, np.eye(25)[np.arange(400) % 25]])
+    levels = np.column_stack([X[:, 0] + 1e5, np.eye(25)[np.arange(400) % 25]])
     options = {"firth": True, "cov_type": "HC3"}
     stored, full = logit(sparse.csr_array(levels), target, **options), logit(levels, target, **options)
     assert_allclose(stored.summary(), full.summary(), rtol=1e-6, atol=1e-8)
