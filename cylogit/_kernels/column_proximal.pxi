@@ -59,13 +59,14 @@ cdef class ColumnProximal(Proximal):
     cdef int refresh(self, const double* theta, const double* gradient) except -1 nogil:
         """Only parameters that are off zero or pulled off it take part. Others can join at the next step."""
         cdef Py_ssize_t i, j, k, n = self.n_rows, K = self.n_outputs
-        cdef const Rows* rows = &self.set.rows
+        cdef Rows* rows = &self.set.rows
+        rows.caution = self.caution
         for k in range(K):
             for i in range(n):
                 self.own[k * n + i] = own_curvature(rows, i, k)
             for i in range(n if K > 1 else 0):
-                self.shares[k * n + i] = rows.curvature[i * K + k]
-                self.weighted[k * n + i] = weight_of(rows, i) * rows.curvature[i * K + k]
+                self.shares[k * n + i] = curvature_of(rows, i, k)
+                self.weighted[k * n + i] = weight_of(rows, i) * self.shares[k * n + i]
         self.total_curvature = column_dot(self.set.ones, self.own) + 1e-300
         self.n_candidates = 0
         for j in range(self.size):

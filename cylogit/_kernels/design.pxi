@@ -72,7 +72,16 @@ cdef void read_typed(const element* data, const Design* X, const Py_ssize_t* row
     cdef double* target
     cdef double lanes[8]
     cdef double shift
-    if column_stride == 1 and n_columns >= LANES:
+    if rows == NULL:
+        for j in range(n_columns):
+            source, target, shift = data + j * column_stride, tile + j * pitch, center[j]
+            if row_stride == 1:
+                for i in range(n_rows):
+                    target[i] = source[i] - shift
+            else:
+                for i in range(n_rows):
+                    target[i] = source[i * row_stride] - shift
+    elif column_stride == 1 and n_columns >= LANES:
         for i in range(n_rows):
             source, target = data + rows[i] * row_stride, tile + i * pitch
             j = 0
@@ -115,6 +124,13 @@ cdef void read_rows(const Design* X, const Py_ssize_t* rows, Py_ssize_t n_rows, 
         read_typed(<const uint16_t*> X.data, X, rows, n_rows, center, tile, pitch)
     else:
         read_typed(<const uint8_t*> X.data, X, rows, n_rows, center, tile, pitch)
+
+
+cdef inline void read_columns(Design X, Py_ssize_t first, Py_ssize_t n_rows, const double* center, double* tile,
+                              Py_ssize_t pitch) noexcept nogil:
+    """tile[j, :n_rows] = X[first:first + n_rows, j] - center[j], for dense X."""
+    X.data += first * X.row_stride * X.item_size
+    read_rows(&X, NULL, n_rows, center, tile, pitch)
 
 
 cdef inline Py_ssize_t row_start(const Design* X, Py_ssize_t row) noexcept nogil:

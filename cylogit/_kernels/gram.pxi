@@ -113,12 +113,17 @@ cdef class Gram(Arena):
         cdef double* chances = weights + chunk
         cdef double* draws = chances + chunk
         cdef double* sums = self.sums + part * self.n_pairs * self.pair_size
-        cdef const double* source = self.row_weights if self.row_weights else self.rows.curvature
         while first < end:
             count = min(chunk, end - first)
             for k in range(K):
-                for i in range(count):
-                    curvature[k * chunk + i] = source[(first + i) * K + k]
+                if self.row_weights:
+                    copy(curvature, self.row_weights + first, count)
+                elif K == 1:
+                    for i in range(count):
+                        curvature[i] = binary_curvature(self.rows.curvature[first + i], self.rows.caution)
+                else:
+                    for i in range(count):
+                        curvature[k * chunk + i] = curvature_of(self.rows, first + i, k)
                 if self.leverage:
                     for i in range(count):
                         leverage[k * chunk + i] = self.leverage[(first + i) * K + k]

@@ -111,7 +111,7 @@ cdef class SmallFitter(Arena):
         cdef Py_ssize_t i, p = self.loss.n_features
         cdef double totals[2]
         self.model.built = self.model.exact = False
-        self.model.drift = self.model.age = 0
+        self.model.drift = self.model.age = self.model.caution = 0
         clear(self.theta, p + 1)
         clear(self.loss.curvature, self.loss.length)
         for i in range(self.loss.length):
@@ -183,7 +183,7 @@ cdef class SmallFitter(Arena):
         cdef double value = 0
         if self.model.age > 0:  # otherwise only the last step, too small to matter, came after the solver's Hessian
             self.loss.value_and_gradient(self.theta, &value, self.spare)
-            self.loss.fill_hessian(self.theta, self.model.hessian, INFINITY)
+            self.loss.fill_hessian(self.theta, self.model.hessian, INFINITY, 0)
         for j in range(size):
             if 1e-250 < self.model.hessian[j * (size + 1)] < 1e250:
                 self.kept[n_kept] = j

@@ -8,7 +8,11 @@ cpdef enum Status:
     UNDERFLOW  # a column's squares round to zero
     BAD_START  # the start is above the ceiling
 
-cdef const double CALM = 0.5  # the swing below which the quadratic model holds along a step
+cdef const int GOING = 100  # not yet a Status
+cdef const double PROMISE = 1e-7  # tighter tolerances are met as far as rounding allows
+cdef const double ROUGH = 1e-5  # looser ones only prepare for another solve
+cdef const double FULL_CAUTION = 0.2
+cdef const double CALM = 0.6  # the swing below which the quadratic model holds along a step
 cdef const double ESTIMATE_SHARE = 0.3  # callers ask for this share of their tolerance, since the excess is an estimate
 cdef const double ROUNDING = 1e-13  # the relative change in the objective that may be noise
 
@@ -30,6 +34,8 @@ cdef class Model(Arena):
     cdef double drift  # the sum of the swings since the last refresh
     cdef double age  # steps since the last refresh
     cdef readonly double price  # of a refresh, in passes
+    cdef double caution  # of the last refresh; see `curvature_of`
+    cdef bint rough  # the solve is only a step towards another
     cdef double doubt  # how many times the true excess may exceed the model's estimate
 
     cdef set_up(self, Loss loss, ridge, lasso, lower, upper):
@@ -61,15 +67,16 @@ cdef class Model(Arena):
     cdef void learn(self, const double* move, const double* gradient_change) noexcept nogil:
         pass
 
-    cdef void sharpen(self) noexcept nogil:
-        """A fresh estimate of the Hessian has served badly: spend more on the next."""
-        pass
+    cdef bint sharpen(self) noexcept nogil:
+        """A fresh estimate of the Hessian has served badly: spend more on the next, if that is possible."""
+        return False
 
     cdef double duality_gap(self, const double* gradient) noexcept nogil:
         """A true bound on the excess, where the model offers one."""
         return INFINITY
 
-    cdef bint worth_refreshing(self, double steps_to_go) noexcept nogil:
+    cdef bint worth_refreshing(self, double behind, double steps_to_go) noexcept nogil:
+        """`behind` is the log of how far the decrement has yet to fall."""
         # Pay for a refresh once the steps since the last have cost a fair share of it.
         return self.age >= 0.4 * self.price and steps_to_go > self.price + 2 and (self.drift > 0.2 or not self.exact)
 
@@ -88,7 +95,13 @@ cdef class Newton(Arena):
     cdef double* trial
     cdef double* trial_gradient
     cdef readonly double objective, loss_value
-    cdef double trial_objective, trial_loss
+    cdef double trial_objective, trial_loss, tol
+    cdef double decrement, previous  # of the proposed step, and of the one before
+    cdef double length, swing  # of the last step
+    cdef double caution  # for the next refresh
+    cdef bint calm, settled  # the two tests for stopping, the second at no tighter a tolerance than PROMISE
+    cdef int restless  # steps in a row that were settled but not calm
+    cdef double settled_at
     cdef readonly Py_ssize_t n_steps, n_passes, n_refreshes
     cdef readonly bint suspect  # rows were still running away when the objective had settled
     cdef readonly bint certified  # by a duality gap
@@ -111,17 +124,41 @@ cdef class Newton(Arena):
     def renew(self, const double[:, ::1] theta, double draws):
         """Retake the Hessian after a solve, from this many rows for each parameter."""
         cdef HessianModel model = self.model
-        model.draws, draws = draws, model.draws
+        if model.exact and model.drift < 0.3 and not model.caution:
+            return
+        model.draws, draws, model.rough, self.caution = draws, model.draws, False, 0
         with nogil:
             self.refresh(&theta[0, 0])
         model.draws = draws
 
     cdef int run(self, double* theta, double tol, Py_ssize_t max_steps, double ceiling, double floor) except -1 nogil:
-        cdef double decrement, previous = INFINITY, length = 1, swing, settled_at = INFINITY, allowed, steps_to_go
-        cdef double promise = max(tol, 1e-7)  # tighter tolerances are met as far as rounding allows
-        cdef int status, restless = 0
-        cdef bint calm, settled, refresh
-        self.n_steps = self.n_passes = self.n_refreshes = self.suspect = self.certified = 0
+        cdef int status = self.begin(theta, tol, ceiling)
+        cdef bint fresh = not self.model.built or self.model.price <= 1.5 or self.model.resume() != CONVERGED
+        while status == GOING:
+            if self.objective < floor:
+                self.suspect = True
+                return CONVERGED
+            if self.model.duality_gap(self.gradient) <= 0.95 * tol / ESTIMATE_SHARE * self.objective:
+                self.certified = True
+                return CONVERGED
+            status = self.refresh(theta) if fresh else CONVERGED
+            if status != CONVERGED:
+                return status
+            self.propose(theta)
+            status = self.judge(theta, fresh)
+            if status == GOING and not fresh and self.needs_refresh():
+                fresh = True
+            elif status == GOING:
+                status = self.advance(theta, fresh) if self.n_steps < max_steps else OUT_OF_STEPS
+                fresh = self.model.price <= 1.5 or self.restless >= 2 or self.length < 0.4
+        return status
+
+    cdef int begin(self, double* theta, double tol, double ceiling) except -1 nogil:
+        self.n_steps = self.n_passes = self.n_refreshes = self.suspect = self.certified = self.restless = 0
+        self.tol, self.model.rough = tol, tol > ROUGH
+        self.previous, self.length, self.settled_at = INFINITY, 1, INFINITY
+        # From a cold start, Newton's first step overshoots by about the number of classes.
+        self.caution = FULL_CAUTION if ceiling == INFINITY and self.model.loss.n_outputs > 1 else 0.0
         copy(self.trial, theta, self.size)
         self.evaluate_trial()
         if not isfinite(self.trial_objective + 0 * dot(self.trial_gradient, self.trial, self.size)):
@@ -129,101 +166,96 @@ cdef class Newton(Arena):
         if self.trial_objective > ceiling:
             return BAD_START
         self.accept_trial(theta)
-        swing = self.model.loss.swing
+        self.swing = self.model.loss.swing
         if self.model.age < INFINITY:  # the first swing of a new loss is from nothing
-            self.model.drift += swing
-        refresh = not self.model.built or self.model.price <= 1.5 or self.model.resume() != CONVERGED
-        while True:
-            if self.objective < floor:
-                self.suspect = True
-                return CONVERGED
-            allowed = tol * self.objective
-            if self.model.duality_gap(self.gradient) <= 0.95 * allowed / ESTIMATE_SHARE:
-                self.certified = True
-                return CONVERGED
-            if refresh:
-                status = self.refresh(theta)
-                if status != CONVERGED:
-                    return status
-            decrement = self.propose(theta, allowed)
-            if not isfinite(decrement):
-                return NOT_FINITE
-
-            # A stale model shortens steps by up to exp(drift), and so hides that much of their swing.
-            calm = swing * exp(min(self.model.drift, 50)) <= CALM * length or decrement <= 0
-            settled = 0.5 * decrement * self.model.doubt <= promise * self.objective
-            if calm and settled and (0.5 * decrement * self.model.doubt <= allowed or (
-                    refresh and decrement > 0.3 * previous and decrement < ROUNDING * self.objective)):
-                return self.finish(theta, decrement, self.model.exact and self.model.drift < 0.6)
-            # The last step cut the decrement a hundredfold or more. If the next does a tenth as well, it is enough.
-            if calm and length == 1 and self.n_steps and decrement < 0.01 * previous and (
-                    max(10 * decrement / previous, 0.02) * 0.5 * decrement * self.model.doubt <= allowed):
-                return self.finish(theta, decrement, True)
-            if not refresh:
-                steps_to_go = INFINITY
-                if decrement < previous:
-                    steps_to_go = log(allowed / (self.model.doubt * decrement)) / log(decrement / previous)
-                if not self.model.exact and self.model.age == 1 and swing < CALM and decrement > 0.2 * previous:
-                    self.model.sharpen()
-                refresh = (not calm and self.model.drift > 1) if settled else self.model.worth_refreshing(steps_to_go)
-                refresh |= settled and decrement > 0.3 * previous and self.model.age > 0.4 * self.model.price
-                if refresh:
-                    continue
-            if self.n_steps >= max_steps:
-                return OUT_OF_STEPS
-
-            # Runaway rows move by about 1 a step. Leap, to get past an outlier or to confirm that nothing lies beyond.
-            length = 1
-            if settled_at - self.objective > promise * self.objective:
-                restless = 0
-            if settled and not calm:
-                settled_at, restless = self.objective, restless + 1
-                self.suspect |= restless >= 3
-                if restless > 14:
-                    return CONVERGED
-                if restless >= 4 and restless % 2 == 0 and refresh:
-                    length = 1 << (restless // 2)
-            length = self.search(theta, decrement, length)
-            swing = self.model.loss.swing
-            if length == 0:
-                if refresh and (self.model.exact or restless):
-                    return CONVERGED if settled else STALLED
-                if refresh:
-                    self.model.sharpen()
-                copy(self.trial, theta, self.size)
-                self.evaluate_trial()
-                refresh, length, swing, self.n_steps = True, 1, 0, self.n_steps + 1
-                continue
-            self.learn_and_accept(theta)
-            self.n_steps += 1
-            self.model.age += 1
-            self.model.drift += swing / length if length < 1 else swing
-            previous = decrement
-            refresh = self.model.price <= 1.5 or restless >= 2
-            length = min(length, 1)
+            self.model.drift += self.swing
+        return GOING
 
     cdef int refresh(self, const double* theta) except -1 nogil:
         self.n_refreshes += 1
-        self.model.drift = self.model.age = 0
+        self.model.drift, self.model.age, self.model.caution = 0, 0, self.caution
         cdef int status = self.model.refresh(theta, self.gradient)
         self.model.built = status == CONVERGED
         return status
 
-    cdef double propose(self, const double* theta, double allowed) except? -1 nogil:
-        """Find the step, and return the fall in the objective that it would give if the loss were linear."""
+    cdef int judge(self, double* theta, bint fresh) noexcept nogil:
+        """Decide whether the proposed step is the last."""
+        cdef double excess = 0.5 * self.decrement * self.model.doubt / self.objective
+        cdef double rate = self.decrement / self.previous
+        if not isfinite(excess):
+            return NOT_FINITE
+        # A stale model shortens steps by up to exp(drift), and so hides that much of their swing.
+        self.calm = self.model.rough or self.decrement == 0 or (
+            self.swing * exp(min(self.model.drift, 50)) <= CALM * self.length and not self.model.caution)
+        self.settled = excess <= max(self.tol, PROMISE)
+        if not self.calm:
+            return GOING
+        if excess <= self.tol or (self.settled and fresh and rate > 0.3 and self.decrement < ROUNDING * self.objective):
+            return self.finish(theta, self.model.exact and self.model.drift < 0.6)
+        if self.length == 1 and self.n_steps and rate < 0.01:
+            # Newton's method squares the rate. With a stale model, assume that the next step does a tenth as well.
+            if excess * (10 * rate * sqrt(rate) if fresh and self.model.exact else max(10 * rate, 0.02)) <= self.tol:
+                return self.finish(theta, True)
+        return GOING
+
+    cdef bint needs_refresh(self) noexcept nogil:
+        cdef double rate = self.decrement / self.previous, behind = log(self.decrement / (self.tol * self.objective))
+        if not self.model.exact and self.model.age == 1 and self.swing < CALM and rate > 0.2 and not self.model.caution:
+            self.model.sharpen()
+        if self.model.caution and not self.caution:
+            return True
+        if self.settled:
+            return (not self.calm and self.model.drift > 1) or (rate > 0.3 and self.model.age > 0.4 * self.model.price)
+        return self.model.worth_refreshing(behind, behind / -log(rate) if rate < 1 else INFINITY)
+
+    cdef int advance(self, double* theta, bint fresh) except -1 nogil:
+        """Take the step, or as much of it as helps."""
+        cdef double length = 1
+        if self.settled_at - self.objective > PROMISE * self.objective:
+            self.restless = 0
+        if self.settled and not self.calm and not self.model.caution:
+            # Runaway rows move by about 1 a step. Leap, to get past an outlier or to find that nothing lies beyond.
+            self.settled_at, self.restless = self.objective, self.restless + 1
+            self.suspect |= self.restless >= 3
+            if self.restless > 14:
+                return CONVERGED
+            if self.restless >= 4 and self.restless % 2 == 0 and fresh:
+                length = 1 << (self.restless // 2)
+        length = self.search(theta, self.decrement, length)
+        self.n_steps += 1
+        if length == 0:
+            if fresh and (self.model.exact or self.restless or not self.model.sharpen()):
+                return CONVERGED if self.decrement <= PROMISE * self.objective else STALLED
+            copy(self.trial, theta, self.size)
+            self.evaluate_trial()
+            self.length = 0
+            return GOING
+        self.learn_and_accept(theta)
+        self.swing, self.length, self.previous = self.model.loss.swing, min(length, 1), self.decrement
+        self.model.age += 1
+        self.model.drift += self.swing
+        if self.decrement > 1e-4 * self.objective:
+            self.caution = FULL_CAUTION if length < 1 else 0.5 * self.caution if self.caution > 0.02 else 0.0
+        else:
+            self.caution = 0
+        return GOING
+
+    cdef int propose(self, const double* theta) except -1 nogil:
+        """Find the step, and its decrement: the fall in the objective that it would give if the loss were linear."""
         cdef Py_ssize_t j
         cdef const double* lasso = self.model.terms.lasso
         cdef double slope = 0, moved
-        self.model.find_step(theta, self.gradient, allowed / self.model.doubt, self.step)
+        self.model.find_step(theta, self.gradient, self.tol * self.objective / self.model.doubt, self.step)
         if not lasso:
-            return fabs(dot(self.gradient, self.step, self.size))
-        for j in range(self.size):
+            slope = dot(self.gradient, self.step, self.size)
+        for j in range(self.size if lasso else 0):
             moved = theta[j] + self.step[j]
             if moved * theta[j] > 0:  # |moved| - |theta| would cancel
                 slope += (self.gradient[j] + (lasso[j] if moved > 0 else -lasso[j])) * self.step[j]
             else:
                 slope += self.gradient[j] * self.step[j] + lasso[j] * (fabs(moved) - fabs(theta[j]))
-        return fabs(slope)
+        self.decrement = fabs(slope)
+        return 0
 
     cdef void place_trial(self, const double* theta, double length) noexcept nogil:
         cdef Py_ssize_t j
@@ -308,13 +340,13 @@ cdef class Newton(Arena):
             self.model.learn(self.step, self.gradient)
         self.accept_trial(theta)
 
-    cdef int finish(self, double* theta, double decrement, bint trusted) noexcept nogil:
+    cdef int finish(self, double* theta, bint trusted) noexcept nogil:
         """Take the last step unchecked, if the model is too close to the true Hessian for it to overshoot."""
         cdef Py_ssize_t j
         if trusted:
             for j in range(self.size):
                 self.loss_value += (self.gradient[j] - self.model.terms.ridge[j] * theta[j]) * self.step[j]
-            self.loss_value += 0.5 * decrement
+            self.loss_value += 0.5 * self.decrement
             self.place_trial(theta, 1)
             copy(theta, self.trial, self.size)
         return CONVERGED
@@ -336,7 +368,7 @@ cdef class HessianModel(Model):
     cdef int take_hessian(self, const double* theta, const double* gradient) except -1 nogil:
         cdef Py_ssize_t j
         cdef double diagonal
-        self.exact = self.loss.fill_hessian(theta, self.hessian, self.draws)
+        self.exact = self.loss.fill_hessian(theta, self.hessian, self.draws * (0.25 if self.rough else 1), self.caution)
         for j in range(self.size):
             diagonal = self.hessian[j * (self.size + 1)] + self.terms.ridge[j]
             if not isfinite(diagonal):
@@ -346,8 +378,9 @@ cdef class HessianModel(Model):
                 return UNDERFLOW
         return CONVERGED
 
-    cdef void sharpen(self) noexcept nogil:
+    cdef bint sharpen(self) noexcept nogil:
         self.draws *= 6
+        return self.hessian != NULL
 
 
 FIRST_DRAWS = 100.0

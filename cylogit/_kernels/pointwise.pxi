@@ -1,7 +1,7 @@
 # The log loss of a batch of rows, from their margins.
 #
-# Each row's curvature is kept: p (1 - p) for two classes, the probabilities for more. How far it moves between two
-# evaluations, the swing, tells the solver whether a quadratic model can be trusted.
+# Each row's curvature is kept: for two classes p (1 - p), negated if the row is on the wrong side, and for more the
+# probabilities. How far it moves between two evaluations, the swing, tells the solver whether a quadratic model holds.
 
 cdef enum:
     BATCH = 64  # the most rows in a batch
@@ -16,8 +16,10 @@ cdef struct Tally:
 cdef inline void remember(double* kept, const double* fresh, Py_ssize_t count, Tally* tally) noexcept nogil:
     cdef int64_t largest = bits_of(tally.swing), change  # non-negative doubles order as their bits do
     cdef Py_ssize_t i
+    cdef double old, new
     for i in range(count):
-        change = bits_of(fabs(fresh[i] - kept[i]) / ((fresh[i] if fresh[i] < kept[i] else kept[i]) + 1e-100))
+        old, new = fabs(kept[i]), fabs(fresh[i])
+        change = bits_of(fabs(new - old) / ((new if new < old else old) + 1e-100))
         largest = change if change > largest else largest
         kept[i] = fresh[i]
     tally.swing = from_bits(largest)
@@ -39,7 +41,7 @@ cdef void binary_batch(double* margins, Py_ssize_t count, const double* y, const
         losses[i] = log1p_nonnegative(tail) + against * fabs(z)
         margins[i] = weight[i] * (against - minor if z >= 0 else minor - against)
         floor = LEAST_CURVATURE * against
-        fresh[i] = major * minor if major * minor > floor else floor
+        fresh[i] = (major * minor if major * minor > floor else floor) * (-1.0 if against > 0.5 else 1.0)
     tally.loss += dot(losses, weight, count)
     remember(curvature, fresh, count, tally)
 

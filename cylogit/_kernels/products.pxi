@@ -6,8 +6,8 @@ cdef struct Stream:  # memory to prefetch bit by bit, so that it arrives while t
 
 
 cdef inline Stream fetch(Stream stream) noexcept nogil:
-    prefetch(stream.next)
-    prefetch(stream.next + stream.step)
+    prefetch_far(stream.next)
+    prefetch_far(stream.next + stream.step)
     stream.next += 2 * stream.step
     return stream
 
@@ -53,9 +53,11 @@ cdef inline void add_rows(const double* tile, Py_ssize_t pitch, Py_ssize_t n_row
 cdef inline void add_columns(const double* columns, Py_ssize_t pitch, Py_ssize_t n_columns, const double* weights,
                              double* z, Py_ssize_t n_rows) noexcept nogil:
     """z += weights @ columns, reading the columns side by side. n_rows is a multiple of LANES."""
-    cdef Py_ssize_t i, j
+    cdef Py_ssize_t i, j, first = n_rows // (4 * LANES) * 4
     cdef vec total
-    for i in range(n_rows // LANES):
+    for i in range(0, first, 4):
+        add_block(z + i * LANES, 0, weights, 0, 1, columns + i * LANES, pitch, n_columns, 1, 4)
+    for i in range(first, n_rows // LANES):
         total = load(z + i * LANES)
         for j in range(n_columns):
             total += splat(weights[j]) * load(columns + j * pitch + i * LANES)

@@ -88,7 +88,7 @@ cdef class LowRankQuasiNewton(QuasiNewton):
     def __init__(self, Loss loss, ridge, sketch, double doubt):
         self.set_up(loss, ridge, None, None, None)
         self.hold_pairs(max(4, min(MOST_PAIRS, <Py_ssize_t> (loss.pass_work / loss.size / 12))))
-        self.sketch, self.price, self.patience, self.doubt = sketch, 4, 1, doubt
+        self.sketch, self.price, self.patience, self.doubt = sketch, 4, 4, doubt
         self.n_penalised = loss.size - loss.intercept * loss.n_outputs
 
     cdef set_price(self):
@@ -98,8 +98,8 @@ cdef class LowRankQuasiNewton(QuasiNewton):
         self.n_pairs, self.scale = 0, 1
         return CONVERGED
 
-    cdef bint worth_refreshing(self, double steps_to_go) noexcept nogil:
-        return self.age >= self.patience and self.drift > 1 and steps_to_go > 25
+    cdef bint worth_refreshing(self, double behind, double steps_to_go) noexcept nogil:
+        return self.age >= self.patience and self.drift > 1 and (behind > 6 or self.age > 50)
 
     cdef int refresh(self, const double* theta, const double* gradient) except -1 nogil:
         with gil:
@@ -108,7 +108,7 @@ cdef class LowRankQuasiNewton(QuasiNewton):
             self.gathered = np.empty((2, self.basis.shape[1]))
             if not np.isfinite(self.means).all() or not (np.asarray(self.scales) > 0).all():
                 return NOT_FINITE
-        self.patience *= 3
+        self.patience, self.caution = 2 * self.patience, 0
         return self.resume()
 
     cdef void precondition(self, double* values) noexcept nogil:

@@ -71,7 +71,7 @@ cdef class RowLoss(Loss):
     cpdef double work_of_hessian(self, double draws) noexcept:
         return min(self.hessian_work, self.sampling_work(draws))
 
-    cdef int fill_hessian(self, const double* theta, double* out, double draws) except -1 nogil:
+    cdef int fill_hessian(self, const double* theta, double* out, double draws, double caution) except -1 nogil:
         cdef bint exact = self.hessian_work < 1.3 * self.sampling_work(draws)
         cdef Py_ssize_t j
         if self.pairs is None or not (exact or self.leverage):
@@ -80,6 +80,7 @@ cdef class RowLoss(Loss):
                     self.pairs = Gram.plan(&self.rows, self.n_outputs, self.n_threads, self.pulse)
                 if not exact:
                     self.leverage, self.precision = self.zeros(self.rows.count * self.n_outputs), self.zeros(self.size)
+        self.rows.caution = caution
         if not exact:  # leverage as if the Hessian were diagonal: h_i * sum_j x_ij^2 / H_jj
             self.sweep.run(CURVATURES, True, NULL, NULL, self.precision, NULL)
             draws = self.generous(draws)
@@ -87,6 +88,7 @@ cdef class RowLoss(Loss):
                 self.precision[j] = draws / self.precision[j] if self.precision[j] > 1e-290 else 0.0
             self.sweep.run(KEEP, True, self.precision, self.leverage, NULL, NULL)
         self.pairs.run(NULL, NULL if exact else self.leverage, out)
+        self.rows.caution = 0
         return exact
 
     def evaluate(self, const double[:, ::1] theta):
@@ -101,7 +103,7 @@ cdef class RowLoss(Loss):
         cdef double[:, ::1] out = np.empty((self.size, self.size))
         self.evaluate(theta)
         with nogil:
-            self.fill_hessian(&theta[0, 0], &out[0, 0], INFINITY)
+            self.fill_hessian(&theta[0, 0], &out[0, 0], INFINITY, 0)
         return out.base
 
     def gram(self, row_weights):
@@ -193,14 +195,17 @@ cdef class RowLoss(Loss):
         return True
 
     def thinned(self, const double[::1] rates):
-        """An unbiased stand-in for this loss, which keeps a row of class k with the chance rates[k]."""
+        """An unbiased stand-in for this loss, which keeps a row of class k with the chance rates[k].
+
+        Rows are drawn in runs of 16, which memory delivers much faster than single ones.
+        """
         cdef Py_ssize_t[::1] positions = np.empty(self.rows.count + 1, dtype=np.intp)
         cdef Py_ssize_t i, count = 0
         cdef const double* y = self.rows.y
         with nogil:
             for i in range(self.rows.count):
                 positions[count] = i
-                count += uniform(~i) < rates[<Py_ssize_t> y[i]]
+                count += uniform(~(i >> 4)) < rates[<Py_ssize_t> y[i]]
         kept = positions.base[:count].copy()
         return self.subset(kept, 1 / rates.base[self.y[kept].astype(np.intp)])
 
@@ -217,15 +222,3 @@ cdef class RowLoss(Loss):
         if self.other_sweep is None or self.other_sweep.n_vectors != vectors.shape[1]:
             self.other_sweep = Sweep.plan(&self.rows, vectors.shape[1], self.n_threads, self.pulse)
         return self.other_sweep
-
-
-def multiply(left, right):
-    """left @ right for small operands, without waking the BLAS threads, which would spin on our cores."""
-    cdef Py_ssize_t n_rows = left.shape[0], inner = left.shape[1], n_columns = right.shape[1]
-    padded_left, padded_right = np.zeros((round_up(n_rows, 4), inner)), np.zeros((inner, round_up(n_columns, LANES)))
-    padded_left[:n_rows], padded_right[:, :n_columns] = left, right
-    out = np.zeros((len(padded_left), padded_right.shape[1]))
-    add_product(float_values(out, out.size), out.shape[1], len(out), out.shape[1],
-                float_values(padded_left, padded_left.size), inner, 1, float_values(padded_right, padded_right.size),
-                out.shape[1], inner)
-    return np.ascontiguousarray(out[:n_rows, :n_columns])

@@ -19,6 +19,7 @@ cdef struct Rows:
     const double* weight  # or NULL
     const double* offset  # or NULL
     double* curvature
+    double caution
 
 
 cdef inline Py_ssize_t row_of(const Rows* rows, Py_ssize_t i) noexcept nogil:
@@ -87,9 +88,28 @@ cdef void score_batch(const Rows* rows, Py_ssize_t first, Py_ssize_t count, doub
                       spare, tally)
 
 
+cdef inline double binary_curvature(double kept, double caution) noexcept nogil:
+    return kept if kept > 0 else -kept if -kept > caution else caution if kept < 0 else 0.0
+
+
+cdef inline double curvature_of(const Rows* rows, Py_ssize_t i, Py_ssize_t k) noexcept nogil:
+    """What the last evaluation kept, but as if each row gave its own class a probability of at least `caution`.
+
+    A badly misjudged row has a slope but next to no curvature, so a parameter that rests on a few such rows takes a
+    huge step. With caution it takes one of about 1 / caution, and the other parameters are not held back with it.
+    """
+    cdef const double* kept = rows.curvature + i * rows.n_outputs
+    cdef Py_ssize_t label = <Py_ssize_t> rows.y[i]
+    if rows.n_outputs == 1:
+        return binary_curvature(kept[0], rows.caution)
+    if kept[label] >= rows.caution:
+        return kept[k]
+    return rows.caution if k == label else kept[k] * (1 - rows.caution) / (1 - kept[label])
+
+
 cdef inline double own_curvature(const Rows* rows, Py_ssize_t i, Py_ssize_t k) noexcept nogil:
     """The second derivative of row i's weighted loss in its margin k."""
-    cdef double kept = rows.curvature[i * rows.n_outputs + k]
+    cdef double kept = curvature_of(rows, i, k)
     return weight_of(rows, i) * (kept if rows.n_outputs == 1 else kept * max(1 - kept, 1e-16))
 
 
@@ -98,10 +118,14 @@ cdef inline double median_of_three(double a, double b, double c) noexcept nogil:
 
 
 cdef inline double median_of_nine(const double* x, Py_ssize_t step) noexcept nogil:
-    """The median of three medians."""
-    return median_of_three(median_of_three(x[0], x[3 * step], x[6 * step]),
-                           median_of_three(x[step], x[4 * step], x[7 * step]),
-                           median_of_three(x[2 * step], x[5 * step], x[8 * step]))
+    """The median of three medians, or 0 if that is as common: such a column needs no centering, and may be sparse."""
+    cdef double middle = median_of_three(median_of_three(x[0], x[3 * step], x[6 * step]),
+                                         median_of_three(x[step], x[4 * step], x[7 * step]),
+                                         median_of_three(x[2 * step], x[5 * step], x[8 * step]))
+    cdef Py_ssize_t i, lead = 0
+    for i in range(TYPICAL_ROWS):
+        lead += (x[i * step] == middle) - (x[i * step] == 0)
+    return middle if lead > 0 else 0.0
 
 
 cdef inline Py_ssize_t typical_row(Py_ssize_t i, Py_ssize_t count) noexcept nogil:

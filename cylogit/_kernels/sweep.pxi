@@ -33,6 +33,7 @@ cdef class Sweep(Arena):
     cdef const Rows* rows
     cdef Pulse pulse
     cdef int n_threads
+    cdef bint by_column  # tiles hold A' and not A, which suits Fortran order and very few columns
     cdef Py_ssize_t n_vectors, padded, batch, n_parts, n_waves, n_sum_parts
     cdef Py_ssize_t sums_size, tile_size, scratch_size, stream_step
     cdef double* sums
@@ -69,7 +70,12 @@ cdef class Sweep(Arena):
                 self.batch = max(self.batch, min(32, max(8, 65536 // rows.pitch // 8 * 8)))
             self.tile_size = round_up(self.batch * rows.pitch, 8)
             self.stream_step = 1 + rows.X.n_columns * rows.X.item_size * LANES // rows.pitch
-        self.scratch_size = self.tile_size + 2 * BATCH * self.padded
+            self.by_column = n_vectors == 1 and not rows.chosen and (
+                abs(rows.X.row_stride) < abs(rows.X.column_stride) or rows.X.n_columns < 8)
+            if self.by_column:  # 8 more than a power of two, to spread the columns over the cache's sets
+                self.batch = min(520, max(40, 32768 // rows.width // 16 * 16 + 8), round_up(rows.count, 8) + 8)
+                self.tile_size = self.batch * rows.pitch
+        self.scratch_size = self.tile_size + 2 * max(BATCH, self.batch) * self.padded + rows.pitch + 8
         self.scratch = self.zeros(self.n_threads * self.scratch_size)
         self.sums = self.zeros((self.n_parts + 1) * self.sums_size)
         self.padded_weights = self.sums + self.n_parts * self.sums_size
@@ -125,6 +131,10 @@ cdef class Sweep(Arena):
             clear(sums, self.sums_size)
         while first < end:
             count = min(self.batch, end - first)
+            if self.by_column:
+                self.by_columns(first, count, tile, batch, sums, &tally)
+                first += count
+                continue
             if not self.rows.X.sparse:
                 self.load_tile(first, count, tile)
             if self.between == RESIDUALS or self.between == KEEP:
@@ -140,6 +150,27 @@ cdef class Sweep(Arena):
                     self.dense_backward(count, tile, batch, sums, self.stream(first + count, 1, tile))
             first += count
         self.tallies[part] = tally
+
+    cdef void by_columns(self, Py_ssize_t first, Py_ssize_t count, double* tile, double* batch, double* sums,
+                         Tally* tally) noexcept nogil:
+        cdef Py_ssize_t i, done = 0, width = self.rows.width, pitch = self.batch
+        cdef double* dots = batch + pitch
+        read_columns(self.rows.X, first, count, self.rows.center, tile, pitch)
+        for i in range(count if self.rows.intercept else 0):
+            tile[(width - 1) * pitch + i] = 1
+        for i in range(width if count < pitch else 0):
+            clear(tile + i * pitch + count, pitch - count)
+        for i in range(width * pitch if self.squared else 0):
+            tile[i] *= tile[i]
+        clear(batch, pitch)
+        if self.between == RESIDUALS or self.between == KEEP:
+            add_columns(tile, pitch, width, self.weights, batch, pitch)
+        while done < count:
+            self.row_by_row(first + done, min(BATCH, count - done), batch + done, tally)
+            done += BATCH
+        if self.out:
+            row_dots(tile, pitch, round_up(width, 4), batch, dots, Stream(<const char*> tile, 0))
+            add_scaled(sums, 1, dots, width)
 
     cdef void row_by_row(self, Py_ssize_t first, Py_ssize_t count, double* batch, Tally* tally) noexcept nogil:
         cdef Py_ssize_t i, k, padded = self.padded, n_vectors = self.n_vectors

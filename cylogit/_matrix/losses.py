@@ -10,6 +10,7 @@ from cylogit._matrix.forms import Csr, Problem
 SPARSE_ENOUGH = 0.25  # the share of nonzeros below which sparse kernels beat dense ones
 LEAST_WORK_TO_COMPRESS = 2e5
 SMALL_COPY = 32 << 20  # bytes; a larger sparse form must be under an eighth of X
+CACHED_VALUES = 40_000
 FAR = 1e3  # how many of its own ranges a sparse column must lie from zero before it is centered
 
 
@@ -45,6 +46,14 @@ def compressed(loss: exact.RowLoss) -> exact.RowLoss:
     density = compressor.density()
     arrays = compressor.arrays(int(room)) if density < min(SPARSE_ENOUGH, room / n_entries) else None
     return loss if arrays is None else loss.on_matrix(Csr(*arrays, (loss.n_rows, len(loss.center))), loss.center)
+
+
+def in_cache(loss: exact.RowLoss) -> exact.Loss:
+    """The same loss on a copy that stays in the cache, if the problem is that small and plain."""
+    plain = loss.n_outputs == 1 and loss.offset is None and not isinstance(loss.X, Csr)
+    return (
+        exact.SmallLoss.of(loss) if plain and loss.width <= 32 and loss.n_rows * loss.width <= CACHED_VALUES else loss
+    )
 
 
 def _center_far_columns(loss: exact.RowLoss, X: Csr) -> exact.RowLoss:

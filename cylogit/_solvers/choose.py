@@ -13,7 +13,7 @@ from cylogit._solvers.objective import NOT_FINITE, OUT_OF_STEPS, SAFETY, STALLED
 from cylogit._solvers.spec import NonFiniteError, Penalty, Settings, Solution
 
 # Work is in rough CPU cycles.
-SMALL_WORK = 5e4  # a step this cheap costs microseconds, so converge fully
+SMALL_WORK = 1.5e5  # a step this cheap costs microseconds, so converge fully
 MEDIUM_WORK = 2e7  # up to this much a pass, unpenalised fits converge fully, to agree with R in every coefficient
 FULL_TOL = 1e-17
 FEW_ROWS = 800  # the products of that many rows cost about as much as L-BFGS
@@ -44,7 +44,9 @@ def solve_path(
     strengths = [1 / float(C) for C in Cs]
     all_penalised = min(strengths) > 0 and (penalty.factor is None or bool(penalty.factor.all()))
     tol = SAFETY * min(settings.tol, 1e-6)
-    if loss.hessian_work + loss.size**2 < SMALL_WORK or (max(strengths) == 0 and loss.pass_work < MEDIUM_WORK):
+    if loss.hessian_work + exact.factor_work(loss.size) < SMALL_WORK or (
+        max(strengths) == 0 and loss.pass_work < MEDIUM_WORK
+    ):
         tol = FULL_TOL
     goal = Goal(tol, settings.max_iter, 0.0 if all_penalised else 1e-12 * loss.class_totals.min())
     for fit in _minimise(loss, terms, strengths, start and _parameters(start, loss), goal):
@@ -111,6 +113,8 @@ def _solution(fit: Fit, loss: exact.Loss, terms: Terms) -> Solution:
             free &= np.isinf(terms.lower) & np.isinf(terms.upper)
         theta = theta - (np.einsum("jk->j", theta) * (free / loss.n_outputs))[:, None]
     coef, intercept = loss.coefficients(theta)
+    if loss.n_outputs > 1:
+        intercept -= intercept.mean()
     return Solution(coef, intercept, fit.loss, max(fit.n_steps, 1), FAILURES.get(fit.status), fit.suspect)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from cylogit._kernels import exact
-from cylogit._matrix import Floats
+from cylogit._matrix import Floats, in_cache
 from cylogit._solvers.objective import CONVERGED, Fit, Goal, Minimiser, Terms, Trail
 
 THINNING = 16
@@ -17,6 +17,8 @@ LEAST_WORK_TO_THIN = 4e5
 def solve(
     loss: exact.Loss, terms: Terms, strengths: Sequence[float], start: Floats | None, goal: Goal
 ) -> Iterator[Fit]:
+    if isinstance(loss, exact.RowLoss):
+        loss = in_cache(loss)
     minimiser = Minimiser(exact.QuasiNewton if terms.lasso is None else exact.Proximal, loss, terms)
     if start is None and loss.pass_work > LEAST_WORK_TO_THIN and isinstance(loss, exact.RowLoss):
         start = _start_on_fewer_rows(loss, minimiser, strengths[0], goal)

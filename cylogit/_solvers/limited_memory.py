@@ -51,7 +51,7 @@ def _preconditioner(loss: exact.RowLoss, ridge: Floats) -> tuple[Any, ...]:
         variances = np.maximum(squares - means * sums, 1e-12 * squares) + ridge
         scales = 1 / np.sqrt(np.where(variances == 0, 1, variances))
     features = np.arange(loss.width - loss.intercept)
-    if loss.size * RANK > loss.pass_work or not np.isfinite(variances).all():
+    if loss.width * RANK**2 > 2 * loss.pass_work or not np.isfinite(variances).all():
         return means, scales, features[:0], np.empty((0, 0)), np.empty(0)
     return means, scales, features, *_leading_directions(loss, means.mean(axis=1), variances.sum(axis=1))
 
@@ -79,14 +79,13 @@ def _leading_directions(loss: exact.RowLoss, means: Floats, variances: Floats) -
     basis = spread(project(_orthonormal(basis)))
     basis = _orthonormal(basis)
     scores = project(basis) * np.sqrt(weights)
-    values, rotation = np.linalg.eigh(exact.multiply(scores.T, scores))
+    values, rotation = exact.eigen(exact.multiply(scores.T, scores))
     # Sampling noise alone spreads the eigenvalues that far (Marchenko and Pastur).
     bulk = max(1 - values.sum() / p, 0.05) * (1 + np.sqrt(p * (1 / len(drawn) - 1 / loss.n_rows)))
     strong = values > 2 * bulk
-    return exact.multiply(rotation.T[strong], basis.T), bulk / values[strong] - 1
+    return exact.multiply(rotation[strong], basis.T), bulk / values[strong] - 1
 
 
 def _orthonormal(vectors: Floats) -> Floats:
-    values, rotation = np.linalg.eigh(exact.multiply(vectors.T, vectors))
-    kept = values > 1e-12 * values[-1]
-    return exact.multiply(vectors, rotation[:, kept] / np.sqrt(values[kept]))
+    values, rotation = exact.eigen(exact.multiply(vectors.T, vectors))
+    return exact.multiply(vectors, rotation.T / np.sqrt(values))

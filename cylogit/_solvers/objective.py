@@ -121,6 +121,10 @@ class Trail:
         """Go on from here, at the same strength."""
         self.resumed = theta
 
+    def n_in_use(self) -> int:
+        latest = self.start if self.resumed is None else self.resumed
+        return 0 if latest is None else np.count_nonzero(latest.any(axis=1))
+
     def copy(self) -> "Trail":
         return copy.copy(self)
 

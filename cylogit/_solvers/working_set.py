@@ -56,9 +56,9 @@ class WorkingSet:
         self.trail.reshape(lambda theta: np.concatenate([theta[:place], zeros, theta[place:]]))
 
     def grow(self, pull: Floats, strength: float) -> bool:
-        """Add the features that pull hardest, at most doubling the set. True if some that must enter are left out."""
+        """Add the features that pull hardest, up to three for each one in use. True if some that must enter are left out."""
         wanted = np.flatnonzero((pull > NEAR * strength) & self.outside)
-        room = max(FIRST_FEATURES, len(self.rows))
+        room = max(FIRST_FEATURES, 3 * self.trail.n_in_use())
         incomplete = False
         if len(wanted) > room:
             order = np.argpartition(-pull[wanted], room)
