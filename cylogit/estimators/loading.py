@@ -3,6 +3,15 @@
 from typing import Any
 
 from cylogit.estimators.base import LinearClassifier
+from cylogit.estimators.cv import LogisticRegressionCV
+from cylogit.estimators.gd import GDClassifier
+from cylogit.estimators.logistic import LogisticRegression
+from cylogit.estimators.sgd import SGDClassifier
+
+_ESTIMATORS: dict[str, type[LinearClassifier]] = {
+    estimator.__name__: estimator
+    for estimator in (LogisticRegression, LogisticRegressionCV, GDClassifier, SGDClassifier)
+}
 
 
 def load(path: Any) -> Any:
@@ -27,17 +36,8 @@ def load(path: Any) -> Any:
     return read_model(path, _build)
 
 
-def _estimators(base: type[LinearClassifier]) -> dict[str, type[LinearClassifier]]:
-    """The package's own subclasses, by name."""
-    found: dict[str, type[LinearClassifier]] = {}
-    for subclass in base.__subclasses__():
-        if subclass.__module__.startswith("cylogit."):
-            found |= {subclass.__name__: subclass, **_estimators(subclass)}
-    return found
-
-
 def _build(name: str, state: dict[str, Any]) -> LinearClassifier:
-    estimator = _estimators(LinearClassifier).get(name)
+    estimator = _ESTIMATORS.get(name)
     if estimator is None:
         raise ValueError(f"there is no estimator called {name!r}")
     for attribute in state:

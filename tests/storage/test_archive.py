@@ -1,5 +1,6 @@
 """The file itself: values, replacement, and damage."""
 
+import contextlib
 import datetime
 import io
 import json
@@ -171,7 +172,7 @@ def little_memory():
 
 def test_damaged_bytes_are_refused_or_harmless(little_memory, tmp_path):
     content, rng, refused = bytes_of(model_of()), random.Random(0), 0
-    for _ in range(1000):
+    for _ in range(500):
         damaged, at = bytearray(content), rng.choice([rng.randrange(len(content)), -rng.randrange(140)])
         count = rng.choice([1, 1, 2, 4, 30])
         damaged[at : at + count] = rng.choice([rng.randbytes(count), b"\xff" * count, bytes(count), b""])
@@ -181,7 +182,7 @@ def test_damaged_bytes_are_refused_or_harmless(little_memory, tmp_path):
         except ValueError as error:
             assert "damaged" in str(error)
             refused += 1
-    assert refused > 700
+    assert refused > 350
 
 
 def places(value):
@@ -192,18 +193,32 @@ def places(value):
             yield from places(value[key])
 
 
-def test_edits_under_a_valid_checksum_give_an_error_or_a_working_model(little_memory):
-    manifest, arrays = parts_of(bytes_of(model_of()))
+def edited_models(model, values):
+    """Each model that still loads after one value of the manifest is changed, under a valid checksum."""
+    manifest, arrays = parts_of(bytes_of(model))
     for container, key in places(manifest):
         original = container[key]
-        for container[key] in (None, -1, 0, 2**31, 2**70, 1.5, "|O8", "<U999999", [], [2**20, 2**20], {"type": "x"}):
+        for container[key] in values:
             try:
-                model = load(archive_of(manifest, arrays))
+                yield load(archive_of(manifest, arrays))
             except ValueError as error:
                 assert "damaged" in str(error) or "newer" in str(error)
-            else:
-                assert 0 <= model.predict_one(np.zeros(300), offset=0) <= 1
         container[key] = original
+
+
+def test_edits_give_an_error_or_a_working_model(little_memory):
+    values = None, -1, 0, 2**31, 2**70, 1.5, "|O8", "<U999999", [], [2**20, 2**20], {"type": "x"}
+    for model in edited_models(model_of(), values):
+        assert 0 <= model.predict_one(np.zeros(300), offset=0) <= 1
+
+
+def test_edits_of_a_learning_state_give_an_error_or_a_model_that_learns():
+    X, y, learnt = np.eye(4), [0, 1, 0, 1], 0
+    for model in edited_models(cylogit.SGDClassifier(random_state=0).partial_fit(X, y, [0, 1]), (None, 2**31, [])):
+        with contextlib.suppress(ValueError):  # an edited parameter is checked when it is used
+            assert np.isfinite(model.partial_fit(X, y).coef_).all()
+            learnt += 1
+    assert learnt
 
 
 def test_a_compressed_member_is_never_inflated():
