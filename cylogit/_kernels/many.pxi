@@ -181,9 +181,8 @@ cdef class SmallFitter(Arena):
         """The standard errors, from the Hessian at the estimate. A flat column's is left NaN."""
         cdef Py_ssize_t j, k, size = self.loss.size, n_kept = 0
         cdef double value = 0
-        if self.model.age > 0:  # otherwise only the last step, too small to matter, came after the solver's Hessian
-            self.loss.value_and_gradient(self.theta, &value, self.spare)
-            self.loss.fill_hessian(self.theta, self.model.hessian, INFINITY, 0)
+        self.loss.value_and_gradient(self.theta, &value, self.spare)
+        self.loss.fill_hessian(self.theta, self.model.hessian, INFINITY, 0)
         for j in range(size):
             if 1e-250 < self.model.hessian[j * (size + 1)] < 1e250:
                 self.kept[n_kept] = j
