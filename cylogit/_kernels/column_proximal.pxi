@@ -45,6 +45,7 @@ cdef class ColumnProximal(Proximal):
         cdef Py_ssize_t n = loss.rows.count, K = loss.n_outputs
         self.set_up(loss, ridge, lasso, lower, upper)
         self.set, self.n_rows, self.n_outputs, self.price, self.doubt, self.usual_iterations = loss, n, K, 1, 3, 12
+        self.slow_rate, self.slack = 0.6, 0.05
         self.n_centered = loss.size - 1 if K == 1 and loss.intercept else 0
         self.n_shares, self.n_threads = loss.n_shares, min(loss.n_shares, loss.whole.n_threads)
         self.hold_vectors(n * (K + 1) if K > 1 else n + 2)
@@ -128,7 +129,7 @@ cdef class ColumnProximal(Proximal):
         return self.diagonal[j]
 
     cdef double negligible(self, double total, double accuracy) noexcept nogil:
-        return max(1e-2 * total, 0.03 * accuracy)
+        return max((0.03 if self.rough else 0.01) * total, 0.05 * accuracy)
 
     cdef double multiply(self, const double* vector, double* out) noexcept nogil:
         if self.n_shares == 1:

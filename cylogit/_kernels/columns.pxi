@@ -235,3 +235,18 @@ cdef class ColumnLoss(Loss):
         run_parts(gradient_task, <void*> self, self.n_shares, n_threads)
         value[0], self.swing = tally.loss, log1p(tally.swing)
         return self.pulse.beat(self.pass_work)
+
+
+def strongest_pulls(const double[:, ::1] gradients, const double[::1] up, const double[::1] down, Py_ssize_t n_outputs):
+    """From gradients laid side by side, (points, features) of the largest -gradient * up or gradient * down."""
+    cdef Py_ssize_t j, k, point, n_points = gradients.shape[1] // n_outputs
+    cdef double[:, ::1] pulls = np.empty((n_points, gradients.shape[0]))
+    cdef double slope
+    with nogil:
+        for point in range(n_points):
+            for k in range(n_outputs):
+                for j in range(gradients.shape[0]):
+                    slope = gradients[j, point * n_outputs + k]
+                    slope = max(-slope * up[j], slope * down[j])
+                    pulls[point, j] = max(slope, pulls[point, j]) if k else slope
+    return pulls.base

@@ -76,6 +76,9 @@ cdef void read_typed(const element* data, const Design* X, const Py_ssize_t* row
         for j in range(n_columns):
             source, target, shift = data + j * column_stride, tile + j * pitch, center[j]
             if row_stride == 1:
+                k = (j + 2) % n_columns * column_stride + (j + 2) // n_columns * n_rows  # two columns on
+                for i in range(0, n_rows, 8):
+                    prefetch(data + k + i)
                 for i in range(n_rows):
                     target[i] = source[i] - shift
             else:

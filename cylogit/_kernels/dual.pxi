@@ -147,7 +147,7 @@ cdef class DualAscent(Arena):
                 break
         step = z - self.logits[i]
         self.logits[i], self.guesses[i], self.change[0] = u, q, sign * (q - old)
-        return 0.5 * (sigmoid(z) - old) * step
+        return 0.5 * q * (1 - q) * step * step
 
     cdef double revise_softmax(self, Py_ssize_t i) noexcept nogil:
         """Solve u + a (softmax(u) - q) = z by Newton's method, with steps cut short where they would raise a share."""

@@ -13,6 +13,7 @@ from cylogit._kernels.runtime cimport run_parts
 
 include "vector.pxi"
 include "products.pxi"
+include "streams.pxi"
 include "design.pxi"
 include "arena.pxi"
 include "pointwise.pxi"

@@ -181,8 +181,10 @@ cdef class Gram(Arena):
             if taken > PANEL - 8 or (start >= count and taken):
                 for i in range(taken):
                     scales[i] = weights[which[i]] / min(chances[which[i]], 1) if self.leverage else weights[which[i]]
-                    if self.leverage or self.rows.chosen:
+                    if self.leverage:
                         prefetch_row(self.rows, first + which[i])
+                    elif self.n_outputs == 1 and not self.rows.X.sparse:
+                        prefetch_row(self.rows, min(first + which[i] + PANEL, self.rows.count - 1))
                     which[i] = row_of(self.rows, first + which[i])
                 if self.rows.X.sparse:
                     self.add_sparse(which, scales, taken, panel, sums)

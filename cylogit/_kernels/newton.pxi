@@ -36,6 +36,7 @@ cdef class Model(Arena):
     cdef readonly double price  # of a refresh, in passes
     cdef double caution  # of the last refresh; see `curvature_of`
     cdef bint rough  # the solve is only a step towards another
+    cdef double slack  # the share of the excess that an inexact step may leave
     cdef double doubt  # how many times the true excess may exceed the model's estimate
 
     cdef set_up(self, Loss loss, ridge, lasso, lower, upper):
@@ -194,7 +195,8 @@ cdef class Newton(Arena):
             return self.finish(theta, self.model.exact and self.model.drift < 0.6)
         if self.length == 1 and self.n_steps and rate < 0.01:
             # Newton's method squares the rate. With a stale model, assume that the next step does a tenth as well.
-            if excess * (10 * rate * sqrt(rate) if fresh and self.model.exact else max(10 * rate, 0.02)) <= self.tol:
+            rate = 10 * rate * sqrt(rate) if fresh and self.model.exact else max(10 * rate, 0.02)
+            if excess * max(rate, self.model.slack) <= self.tol:
                 return self.finish(theta, True)
         return GOING
 

@@ -1,19 +1,7 @@
 # Matrix products on tiles whose rows are padded to whole vectors. Needs vector.pxi.
 
-cdef struct Stream:  # memory to prefetch bit by bit, so that it arrives while the tile before it is worked on
-    const char* next
-    Py_ssize_t step
-
-
-cdef inline Stream fetch(Stream stream) noexcept nogil:
-    prefetch_far(stream.next)
-    prefetch_far(stream.next + stream.step)
-    stream.next += 2 * stream.step
-    return stream
-
-
 cdef inline void row_dots(const double* tile, Py_ssize_t pitch, Py_ssize_t n_rows, const double* weights,
-                          double* out, Stream ahead) noexcept nogil:
+                          double* out) noexcept nogil:
     """out = tile @ weights. n_rows is a multiple of 4."""
     cdef Py_ssize_t i = 0, j
     cdef vec a, b, c, d, w
@@ -26,7 +14,6 @@ cdef inline void row_dots(const double* tile, Py_ssize_t pitch, Py_ssize_t n_row
             b += load(tile + pitch + j) * w
             c += load(tile + 2 * pitch + j) * w
             d += load(tile + 3 * pitch + j) * w
-            ahead = fetch(ahead)
             j += LANES
         out[i], out[i + 1], out[i + 2], out[i + 3] = lane_sum(a), lane_sum(b), lane_sum(c), lane_sum(d)
         tile += 4 * pitch
@@ -34,7 +21,7 @@ cdef inline void row_dots(const double* tile, Py_ssize_t pitch, Py_ssize_t n_row
 
 
 cdef inline void add_rows(const double* tile, Py_ssize_t pitch, Py_ssize_t n_rows, const double* scales,
-                          double* total, Stream ahead) noexcept nogil:
+                          double* total) noexcept nogil:
     """total += scales @ tile. n_rows is a multiple of 4."""
     cdef Py_ssize_t i = 0, j
     cdef vec a, b, c, d
@@ -44,7 +31,6 @@ cdef inline void add_rows(const double* tile, Py_ssize_t pitch, Py_ssize_t n_row
         while j < pitch:
             store(total + j, load(total + j) + (a * load(tile + j) + b * load(tile + pitch + j)
                                                 + c * load(tile + 2 * pitch + j) + d * load(tile + 3 * pitch + j)))
-            ahead = fetch(ahead)
             j += LANES
         tile += 4 * pitch
         i += 4

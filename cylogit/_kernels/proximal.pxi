@@ -21,13 +21,14 @@ cdef class Proximal(HessianModel):
     cdef const double* theta
     cdef const double* gradient
     cdef double sweep_work
+    cdef double slow_rate  # of coordinate descent's gains, above which a linear solve takes over
     cdef readonly Py_ssize_t n_sweeps, n_products
 
     def __init__(self, Loss loss, ridge, lasso, lower, upper):
         self.set_up(loss, ridge, lasso, lower, upper)
         self.hold_hessian()
         self.hold_vectors(self.size)
-        self.sweep_work = 0.2 * self.size * self.size
+        self.sweep_work, self.slow_rate = 0.2 * self.size * self.size, 0.4
 
     cdef hold_vectors(self, Py_ssize_t state_size):
         cdef Py_ssize_t size = self.size
@@ -82,8 +83,12 @@ cdef class Proximal(HessianModel):
                 self.list_face()
                 last, gain = gain, self.descend(self.face, self.n_face)
                 total += gain
-                if gain > 0.4 * last or gain <= self.negligible(total, accuracy):
+                if gain > self.slow_rate * last or gain <= self.negligible(total, accuracy):
                     break
+            # Descent alone can miss slow directions, which matters only if this step is to be the last.
+            if not self.hessian and gain <= min(self.slow_rate * last, self.negligible(total, accuracy)) and (
+                    total > 3 * accuracy):
+                break
             for _repeat in range(self.size):
                 self.list_face()
                 solved = self.solve_face(self.negligible(total, accuracy), &total)

@@ -88,6 +88,26 @@ cdef void score_batch(const Rows* rows, Py_ssize_t first, Py_ssize_t count, doub
                       spare, tally)
 
 
+cdef void score_runs(const Rows* rows, Py_ssize_t first, Py_ssize_t step, Py_ssize_t count, double* margins,
+                     Tally* tally) noexcept nogil:
+    """The same for two classes and four runs of `count` rows, `step` apart, as one batch."""
+    cdef double y[BATCH]
+    cdef double weight[BATCH]
+    cdef double curvature[BATCH]
+    cdef Py_ssize_t i, k, row
+    for k in range(4):
+        for i in range(count):
+            row = first + k * step + i
+            y[k * count + i], curvature[k * count + i] = rows.y[row], rows.curvature[row]
+            weight[k * count + i] = weight_of(rows, row)
+            if rows.offset:
+                margins[k * count + i] += rows.offset[row]
+    binary_batch(margins, 4 * count, y, weight, curvature, tally)
+    for k in range(4):
+        for i in range(count):
+            rows.curvature[first + k * step + i] = curvature[k * count + i]
+
+
 cdef inline double binary_curvature(double kept, double caution) noexcept nogil:
     return kept if kept > 0 else -kept if -kept > caution else caution if kept < 0 else 0.0
 

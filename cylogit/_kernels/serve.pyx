@@ -136,7 +136,7 @@ cdef void row_tile_scores(const Job* job, Py_ssize_t first, Py_ssize_t n_rows, d
             rows, pitch = tile, round_up(rest.n_columns, LANES)
             read_rows(&rest, job.counting, count, job.zeros, tile, pitch)
         if n_outputs == 1:
-            row_dots(rows, pitch, round_up(count, 4), job.packed, z + done, Stream(<const char*> rows, 0))
+            row_dots(rows, pitch, round_up(count, 4), job.packed, z + done)
         else:
             add_product(z + done * job.score_pitch, job.score_pitch, round_up(count, 4), job.score_pitch, rows, pitch,
                         1, job.packed, n_outputs, rest.n_columns)

@@ -10,7 +10,6 @@
 typedef double vec __attribute__((vector_size(8 * LANES), aligned(8), may_alias));
 #  define splat(scalar) ((double) (scalar) - (vec) {0})
 #  define prefetch(address) __builtin_prefetch(address)
-#  define prefetch_far(address) __builtin_prefetch(address, 0, 2)
 #  undef CYTHON_INLINE
 #  define CYTHON_INLINE inline __attribute__((always_inline, unused))
 #else
@@ -18,7 +17,6 @@ typedef double vec __attribute__((vector_size(8 * LANES), aligned(8), may_alias)
 typedef double vec;
 #  define splat(scalar) ((double) (scalar))
 #  define prefetch(address) ((void) (address))
-#  define prefetch_far prefetch
 #endif
 #define load(address) (*(const vec *) (address))
 #define store(address, value) (*(vec *) (address) = (value))

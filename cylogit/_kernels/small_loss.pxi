@@ -102,6 +102,5 @@ cdef class SmallLoss(Loss):
     cdef inline void correlate(self, Py_ssize_t first, double* out) noexcept nogil:
         """out[first:] = by_row @ columns[first:]"""
         cdef Py_ssize_t count = self.width - first
-        row_dots(self.columns + first * self.length, self.length, round_up(count, 4), self.by_row, self.by_column,
-                 Stream(<const char*> self.by_row, 0))
+        row_dots(self.columns + first * self.length, self.length, round_up(count, 4), self.by_row, self.by_column)
         copy(out + first, self.by_column, count)

@@ -33,9 +33,10 @@ cdef class Sweep(Arena):
     cdef const Rows* rows
     cdef Pulse pulse
     cdef int n_threads
+    cdef bint in_place  # no tiles: C-ordered floats and one vector
     cdef bint by_column  # tiles hold A' and not A, which suits Fortran order and very few columns
     cdef Py_ssize_t n_vectors, padded, batch, n_parts, n_waves, n_sum_parts
-    cdef Py_ssize_t sums_size, tile_size, scratch_size, stream_step
+    cdef Py_ssize_t sums_size, tile_size, scratch_size
     cdef double* sums
     cdef double* scratch
     cdef double* padded_weights
@@ -69,9 +70,10 @@ cdef class Sweep(Arena):
             if n_vectors > 1 or rows.X.column_stride != 1:
                 self.batch = max(self.batch, min(32, max(8, 65536 // rows.pitch // 8 * 8)))
             self.tile_size = round_up(self.batch * rows.pitch, 8)
-            self.stream_step = 1 + rows.X.n_columns * rows.X.item_size * LANES // rows.pitch
             self.by_column = n_vectors == 1 and not rows.chosen and (
                 abs(rows.X.row_stride) < abs(rows.X.column_stride) or rows.X.n_columns < 8)
+            self.in_place = (n_vectors == 1 and rows.X.column_stride == 1 and rows.X.n_columns >= 8
+                             and rows.X.element in (FLOAT64, FLOAT32))
             if self.by_column:  # 8 more than a power of two, to spread the columns over the cache's sets
                 self.batch = min(520, max(40, 32768 // rows.width // 16 * 16 + 8), round_up(rows.count, 8) + 8)
                 self.tile_size = self.batch * rows.pitch
@@ -129,6 +131,10 @@ cdef class Sweep(Arena):
         cdef Tally tally = self.tallies[part]
         if self.wave == 0 and self.out:
             clear(sums, self.sums_size)
+        if self.in_place and self.rows.X.element == FLOAT64:
+            first = run_in_place(self, <const double*> self.rows.X.data, first, end, batch, sums, &tally)
+        elif self.in_place:
+            first = run_in_place(self, <const float*> self.rows.X.data, first, end, batch, sums, &tally)
         while first < end:
             count = min(self.batch, end - first)
             if self.by_column:
@@ -141,13 +147,13 @@ cdef class Sweep(Arena):
                 if self.rows.X.sparse:
                     self.sparse_forward(first, count, tile, batch)
                 else:
-                    self.dense_forward(count, tile, batch, self.stream(first + count, 0, tile))
+                    self.dense_forward(count, tile, batch)
             self.row_by_row(first, count, batch, &tally)
             if self.out:
                 if self.rows.X.sparse:
                     self.sparse_backward(first, count, tile, batch, sums)
                 else:
-                    self.dense_backward(count, tile, batch, sums, self.stream(first + count, 1, tile))
+                    self.dense_backward(count, tile, batch, sums)
             first += count
         self.tallies[part] = tally
 
@@ -169,7 +175,7 @@ cdef class Sweep(Arena):
             self.row_by_row(first + done, min(BATCH, count - done), batch + done, tally)
             done += BATCH
         if self.out:
-            row_dots(tile, pitch, round_up(width, 4), batch, dots, Stream(<const char*> tile, 0))
+            row_dots(tile, pitch, round_up(width, 4), batch, dots)
             add_scaled(sums, 1, dots, width)
 
     cdef void row_by_row(self, Py_ssize_t first, Py_ssize_t count, double* batch, Tally* tally) noexcept nogil:
@@ -190,37 +196,27 @@ cdef class Sweep(Arena):
         cdef Py_ssize_t which[BATCH]
         cdef Py_ssize_t i, pitch = self.rows.pitch
         read_tile(self.rows, which, list_rows(self.rows, first, count, which), tile)
-        if self.rows.chosen or self.n_vectors > 1:
-            for i in range(first + count, min(first + 2 * count, self.rows.count)):
-                prefetch_row(self.rows, i)
+        for i in range(first + count, min(first + 2 * count, self.rows.count)):
+            prefetch_row(self.rows, i)
         if count % 4:
             clear(tile + count * pitch, (4 - count % 4) * pitch)
         if self.squared:
             for i in range(count * pitch):
                 tile[i] *= tile[i]
 
-    cdef inline Stream stream(self, Py_ssize_t first, int half, const double* tile) noexcept nogil:
-        """Half of the batch that starts at this row, where it is one run of memory."""
-        cdef const Design* X = &self.rows.X
-        cdef Py_ssize_t row_size = X.n_columns * X.item_size
-        if self.rows.chosen or X.column_stride != 1 or X.row_stride != X.n_columns:
-            return Stream(<const char*> tile, 0)
-        return Stream(X.data + (first + half * self.batch // 2) * row_size, self.stream_step)
-
-    cdef void dense_forward(self, Py_ssize_t count, const double* tile, double* batch, Stream ahead) noexcept nogil:
+    cdef void dense_forward(self, Py_ssize_t count, const double* tile, double* batch) noexcept nogil:
         cdef Py_ssize_t padded = self.padded, pitch = self.rows.pitch
         count = round_up(count, 4)
         if self.n_vectors == 1:
-            row_dots(tile, pitch, count, self.weights, batch, ahead)
+            row_dots(tile, pitch, count, self.weights, batch)
         else:
             clear(batch, count * padded)
             add_product(batch, padded, count, padded, tile, pitch, 1, self.weights, padded, self.rows.width)
 
-    cdef void dense_backward(self, Py_ssize_t count, const double* tile, double* batch, double* sums,
-                             Stream ahead) noexcept nogil:
+    cdef void dense_backward(self, Py_ssize_t count, const double* tile, double* batch, double* sums) noexcept nogil:
         cdef Py_ssize_t padded = self.padded, pitch = self.rows.pitch
         if self.n_vectors == 1:
-            add_rows(tile, pitch, round_up(count, 4), batch, sums, ahead)
+            add_rows(tile, pitch, round_up(count, 4), batch, sums)
         else:
             add_product(sums, padded, round_up(self.rows.width, 4), padded, tile, 1, pitch, batch, padded, count)
 
@@ -261,6 +257,52 @@ cdef class Sweep(Arena):
                 for i in range(count):
                     total += batch[i * padded + k]
                 sums[(self.rows.width - 1) * padded + k] += total
+
+
+cdef inline void point_at(const Rows* rows, const real* data, Py_ssize_t i, Py_ssize_t step,
+                          const real** four) noexcept nogil:
+    cdef Py_ssize_t k
+    for k in range(4):
+        four[k] = data + row_of(rows, i + k * step) * rows.X.row_stride
+
+
+cdef Py_ssize_t run_in_place(Sweep sweep, const real* data, Py_ssize_t first, Py_ssize_t end, double* batch,
+                             double* sums, Tally* tally) noexcept nogil:
+    """Work through the four quarters of these rows side by side. Returns the first of the few rows left over."""
+    cdef const Rows* rows = sweep.rows
+    cdef const real* four[4]
+    cdef double tail[8]
+    cdef Py_ssize_t i, k, count, done = 0, quarter = (end - first) // 4, p = rows.X.n_columns
+    cdef Py_ssize_t run = min(BATCH // 4, max(2, 3400 // (p * rows.X.item_size) // 2 * 2))  # all four fit the first cache
+    clear(tail, 8)
+    while done < quarter:
+        count = min(run, quarter - done)
+        if sweep.between == RESIDUALS or sweep.between == KEEP:
+            for i in range(count):
+                point_at(rows, data, first + done + i, quarter, four)
+                if sweep.squared:
+                    four_dots(four, p, rows.center, True, sweep.weights, batch + i, count)
+                else:
+                    four_dots(four, p, rows.center, False, sweep.weights, batch + i, count)
+            for i in range(4 * count if rows.intercept else 0):
+                batch[i] += sweep.weights[p]
+        if sweep.between == RESIDUALS:
+            score_runs(rows, first + done, quarter, count, batch, tally)
+        else:
+            for k in range(4):
+                sweep.row_by_row(first + k * quarter + done, count, batch + k * count, tally)
+        if sweep.out:
+            for i in range(count):
+                point_at(rows, data, first + done + i, quarter, four)
+                if sweep.squared:
+                    add_four(four, p, rows.center, True, batch + i, count, sums, tail)
+                else:
+                    add_four(four, p, rows.center, False, batch + i, count, sums, tail)
+            if rows.intercept:
+                sums[p] += dot(batch, ONES, 4 * count)
+        done += count
+    store(sums + p - LANES, load(sums + p - LANES) + load(tail) * tail_mask(p))
+    return first + 4 * quarter
 
 
 cdef void sparse_dots(SparseRow row, const double* weights, Py_ssize_t padded, double* out) noexcept nogil:

@@ -11,7 +11,6 @@ cdef extern from "simd.h" nogil:
     void store(double* address, vec value)
     vec splat(double scalar)
     void prefetch(const void* address)
-    void prefetch_far(const void* address)  # only as far as the second cache
 
 
 cdef inline Py_ssize_t round_up(Py_ssize_t count, Py_ssize_t multiple) noexcept nogil:

@@ -88,7 +88,7 @@ def null_C(problem: Problem, penalty: Penalty, settings: Settings) -> float:
     gradient = loss.evaluate(theta)[1]
     if not np.isfinite(gradient).all():
         raise _not_finite()
-    strongest = working_set.pulls(gradient, terms, loss.n_outputs)[terms.lasso > 0].max(initial=0)
+    strongest = working_set.Pulls(terms, loss.n_outputs)(gradient)[0, terms.lasso > 0].max(initial=0)
     return 1 / float(strongest) if strongest > 0 else math.inf
 
 
