@@ -13,6 +13,7 @@ from cylogit._solvers.spec import NonFiniteError
 
 _WINDOW = 10  # iterations over which progress is measured
 _ROUNDING = 1e-14  # of the objective
+_LEAST_CURVATURE = 1e-250
 _NOTHING_LEFT = 1e-12  # a smaller objective means that the classes are separated
 
 
@@ -71,7 +72,7 @@ class _Metric:
         self.objective, self.means = objective, np.zeros((p, loss.n_outputs))
         self.diagonal = loss.moments(True) / objective.total_weight
         if loss.intercept:
-            totals = np.maximum(self.diagonal[p], 1e-290)
+            totals = np.maximum(self.diagonal[p], _LEAST_CURVATURE)
             self.means = loss.moments(False)[:p] / objective.total_weight / totals
             self.diagonal[:p] = np.maximum(self.diagonal[:p] - totals * self.means**2, 1e-9 * self.diagonal[:p])
         if not np.isfinite(self.diagonal).all():
@@ -95,13 +96,14 @@ class _Metric:
 
 
 def automatic_steps(objective: Objective, point: Point) -> Iterator[Point]:
-    """Nesterov's method with a backtracking step. The objective never rises: the momentum restarts instead."""
+    """Nesterov's method with a backtracking step. The objective never rises: the momentum restarts instead.
+
+    Raises FloatingPointError for an unpenalised column whose squares underflow.
+    """
     objective.at(np.zeros_like(point.theta))  # where the curvature is greatest
-    metric = _Metric(objective, 0.0)
-    if not (objective.l1 or objective.l2) and (point.gradient[metric.diagonal < 1e-280] != 0).any():
+    metric = _Metric(objective, _LEAST_CURVATURE)
+    if not (objective.l1 or objective.l2) and point.gradient[metric.diagonal == _LEAST_CURVATURE].any():
         raise FloatingPointError
-    floor = np.maximum(1e-6 * metric.diagonal, 1e-290)
-    metric.diagonal = np.maximum(metric.diagonal, floor)
     ahead, value, size, n_since_restart = point, objective.value(point), 1.0, 0
     for iteration in count(1):
         while True:
@@ -110,9 +112,9 @@ def automatic_steps(objective: Objective, point: Point) -> Iterator[Point]:
             if trial.loss <= promised + _ROUNDING * value or size < 1e-30:
                 break
             size /= 2
-        size = min(1.1 * size, 100.0)
+        size = min(1.25 * size, 1e12)
         if iteration & (iteration - 1) == 0 and iteration > 2:
-            metric = _Metric(objective, floor)
+            metric = _Metric(objective, metric.diagonal / 3)  # rows that are flat here may be steep a step away
         previous, trial_value = point, objective.value(trial)
         if trial_value <= value:
             point, value, n_since_restart = trial, trial_value, n_since_restart + 1

@@ -11,6 +11,7 @@ from cylogit._kernels import exact
 from cylogit._matrix import Floats, compressed, make_loss
 from cylogit._progress import progress_bar
 from cylogit._solvers.descent import Objective, automatic_steps, constant_steps, descend
+from cylogit._solvers.separation import warn_if_separated
 from cylogit._solvers.spec import NonFiniteError, Penalty, Settings, Solution
 from cylogit.estimators.iterative import TOO_SMALL, IterativeClassifier, advance
 
@@ -121,8 +122,6 @@ class GDClassifier(IterativeClassifier):
         return self
 
     def _warn_if_separated(self, training: Training, solution: Solution) -> bool:
-        from cylogit._solvers.separation import warn_if_separated
-
         settings = Settings(self.fit_intercept, n_threads=self._count_threads())
         return warn_if_separated(training.problem, Penalty(math.inf), settings, solution, training.schema.names)
 

@@ -9,6 +9,7 @@ from cylogit._input import Schema, Training, non_finite_error, parameters, read_
 from cylogit._input.arrays import read_numbers
 from cylogit._matrix.forms import Floats
 from cylogit._progress import Bar
+from cylogit._reports import bad_values_error
 from cylogit._warnings import warn_not_converged
 from cylogit.estimators.base import LinearClassifier
 from cylogit.estimators.protocol import not_fitted_error
@@ -75,10 +76,8 @@ class IterativeClassifier(LinearClassifier):
 
     def _why_not_finite(self, training: Training) -> ValueError:
         """Name the cause of a score or a weight that is not finite."""
-        if error := non_finite_error(training.problem.X, training.schema):
-            return error
-        if self.learning_rate == "auto":
-            return ValueError("The values in X or the weights are too large: their squares overflow. Rescale them.")
+        if self.learning_rate == "auto" or non_finite_error(training.problem.X, training.schema):
+            return bad_values_error(training)
         return self._divergence("the coefficients overflowed")
 
     def _check_divergence(self, loss: float, n_classes: int) -> None:

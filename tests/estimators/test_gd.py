@@ -113,7 +113,7 @@ def test_a_wild_start_is_no_obstacle():
         ({}, np.where(X[7, 2] == X, np.nan, X), "row 7, column"),
         ({"learning_rate": "constant"}, np.where(X[7, 2] == X, np.inf, X), "row 7, column"),
         ({"alpha": 0}, X * 1e-200, "too small"),
-        ({}, X * 1e200, "too large"),
+        ({}, X * 1e200, "so large"),
         ({"learning_rate": "optimal"}, X, "learning_rate"),
         ({"l1_ratio": 2}, X, "l1_ratio"),
         ({"max_iter": 0}, X, "max_iter"),

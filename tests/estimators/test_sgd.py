@@ -91,7 +91,7 @@ def test_the_automatic_step_ignores_units_and_origins():
     assert_allclose(model.predict_proba(moved), plain.predict_proba(X), atol=1e-8)
 
 
-@pytest.mark.parametrize(("scale", "message"), [(1e-200, "too small"), (1e200, "too large")])
+@pytest.mark.parametrize(("scale", "message"), [(1e-200, "too small"), (1e200, "so large")])
 def test_values_beyond_squaring_are_an_error(scale, message):
     with pytest.raises(ValueError, match=message):
         SGDClassifier(alpha=0).fit(X * scale, y)
