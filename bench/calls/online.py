@@ -172,7 +172,16 @@ def _vowpal_wabbit_time(split: Split, limit: float) -> float:
             run("--cache_file", folder / "train.cache", *settings, "-f", folder / "model")
 
         def predict(_: None) -> Any:
-            run("--cache_file", folder / "test.cache", "-t", "-i", folder / "model", "-p", folder / "margins")
+            run(
+                "--cache_file",
+                folder / "test.cache",
+                "--passes=1",
+                "-t",
+                "-i",
+                folder / "model",
+                "-p",
+                folder / "margins",
+            )
             return np.loadtxt(folder / "margins")
 
         best = math.inf
