@@ -67,7 +67,7 @@ def comparisons(data_folder: Path | None) -> Iterator[Comparison]:
     yield _compare_search("GridSearchCV, 500 x 10", *small, n_jobs=1)
     yield _compare_search("GridSearchCV, 100,000 x 50, two jobs", *tall, n_jobs=2)
     if data_folder is not None:
-        yield _compare("adult, raw", *read(data_folder / "adult.npz"), IN_TWO_JOBS[:1])
+        yield _compare("adult, standardised", *standardised(*read(data_folder / "adult.npz")), IN_TWO_JOBS[:1])
         yield _compare("credit, standardised", *standardised(*read(data_folder / "credit_default.npz")), IN_TWO_JOBS)
         yield _compare("a9a", *read(data_folder / "a9a.npz"), IN_TWO_JOBS)
         news = odd_against_even(*tfidf(*read(data_folder / "news20.npz")))

@@ -17,12 +17,18 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils import estimator_checks, estimator_html_repr
 
 import cylogit
-from cylogit import LogisticRegression, LogisticRegressionCV
+from cylogit import GDClassifier, LogisticRegression, LogisticRegressionCV, SGDClassifier
 
 X, y = make_data(p=6)
 weight = np.random.default_rng(1).uniform(0.1, 3, len(y))
 
-ESTIMATORS = [LogisticRegression(), LogisticRegression(l1_ratio=0.5), LogisticRegressionCV(), cylogit.SGDClassifier()]
+ESTIMATORS = [
+    LogisticRegression(),
+    LogisticRegression(l1_ratio=0.5),
+    LogisticRegressionCV(),
+    GDClassifier(),
+    SGDClassifier(),
+]
 STOCHASTIC = {
     f"check_sample_weight_equivalence_on_{form}_data": "a weight scales one step, where a repeat takes another"
     for form in ("dense", "sparse")
