@@ -279,14 +279,20 @@ def _fewest_columns(
     problem: Problem, space: cone.Space, ranked: NDArray[np.intp], direction: Floats, walls: Floats
 ) -> NDArray[np.intp]:
     """Under complete separation nearly any column can join in. Find a few of the strongest that are enough."""
-    count = 1
-    while count < len(ranked) and count * (space.n_classes - 1) <= 32:
+    counts = [count for count in (1, 2, 3, 4, 6, 8, 12, 16, 24) if count < min(len(ranked), 33 / (space.n_classes - 1))]
+    if not counts:
+        return ranked
+    # A few constraints refute most candidates without another pass over the rows.
+    spread = sum_rows(cone.worst_constraints, problem, space, direction[:, None], np.zeros(1), 150)
+    sample = np.array([row for _, _, row in spread[:: 1 + len(spread) // 300]])
+    for count in counts:
         pivots = np.flatnonzero(~_with_intercept(~np.isin(space.columns, ranked[:count]), space))
+        if not sample[:, pivots].any(axis=1).all() or _gain_on_most(_unit_rows(sample[:, pivots]))[1].any():
+            continue
         basis = (np.arange(len(direction))[:, None] == pivots) * 1.0
         found = _widest_direction(problem, space, _Cone(basis, pivots, direction[pivots]), walls, everywhere=True)
         if found is not None and not sum_rows(cone.moved_sums, problem, space, found.basis)[3]:
             return ranked[:count]
-        count += (count + 3) // 4
     return ranked
 
 

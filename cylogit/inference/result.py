@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
+_METHODS = {"wald": "Wald", "profile": "profile likelihood (p-values: Wald)"}
+
+
 class LikelihoodRatioTest(NamedTuple):
     """A chi-squared statistic, its degrees of freedom and its p-value."""
 
@@ -210,7 +213,7 @@ class LogitResult:
             likelihood of a Firth fit, and has an infinite end for a separating column.
         """
         z = _critical_value(level)
-        if parameters.choice("method", method, ("wald", "profile")) == "wald":
+        if parameters.choice("method", method, _METHODS) == "wald":
             return self.coef[..., None] + self.se[..., None] * [-z, z]
         self._trust_the_likelihood("A profile interval")
         return self._shaped(profile.profile_intervals(self._rows.checked_likelihood(self._fit), self._fit, z))
@@ -232,7 +235,7 @@ class LogitResult:
 
     def _errors(self, level: float, method: str) -> str:
         kind = f"clustered in {self.n_clusters:,} groups" if self.n_clusters else self.cov_type
-        return f"Standard errors: {kind}. Intervals: {100 * level:g}% {'Wald' if method == 'wald' else method}."
+        return f"Standard errors: {kind}. Intervals: {100 * level:g}% {_METHODS[method]}."
 
     def _separation_note(self) -> str:
         complete = self._fit.separation is not None and self._fit.separation.complete
