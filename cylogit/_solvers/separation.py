@@ -48,7 +48,7 @@ def warn_if_separated(
     problem: Problem, penalty: Penalty, settings: Settings, solution: Solution, names: Sequence[Any]
 ) -> bool:
     """Give a SeparationWarning, and return True, if the fit has no finite optimum."""
-    if not solution.suspect:
+    if not (solution.suspect or solution.failure):
         return False
     columns, allowed = _free_columns(problem, penalty)
     if not len(columns):  # an intercept alone cannot separate classes that all occur

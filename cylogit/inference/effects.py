@@ -29,23 +29,29 @@ def column_effects(problem: Problem, point: sums.Point, schema: Schema, discrete
     n_vectors, width = point.theta.shape
     first, names = int(point.intercept), schema.names
     zero = np.pad(-point.center, (first, 0))  # where the design stands when X is 0
-    starts = schema.starts
-    families = [list(range(starts[j], starts[j] + len(levels) - 1)) for j, levels in schema.levels.items()]
+    # Each family of indicators, and the one that is 1 at its first level, if that has one.
+    families: list[tuple[range, int | None]] = []
+    for j, levels in schema.levels.items():
+        start = schema.starts[j]
+        families.append((range(start, start + len(levels) - schema.drop_first), None if schema.drop_first else start))
     if discrete:
-        taken = {column for family in families for column in family}
-        families += [[int(j)] for j in np.flatnonzero(sum_rows(sums.non_binary_counts, problem) == 0) if j not in taken]
+        taken = {column for family, _ in families for column in family}
+        binary = np.flatnonzero(sum_rows(sums.non_binary_counts, problem) == 0).tolist()
+        families += [(range(j, j + 1), None) for j in binary if j not in taken]
+
+    def at_level(family: range, column: int | None) -> tuple[Floats, Floats]:
+        columns = np.arange(width) - first
+        return sum_rows(sums.probability_sums, problem, point, np.isin(columns, family), zero + (columns == column))
+
     changes = {}
-    for family in filter(None, families):
-        held = np.isin(np.arange(width) - first, family)
-        base, base_gradient = sum_rows(sums.probability_sums, problem, point, held, zero)
+    for family, reference in families:
+        base, base_gradient = at_level(family, reference)
         for j in family:
-            total, gradient = sum_rows(
-                sums.probability_sums, problem, point, held, zero + np.eye(1, width, first + j)[0]
-            )
-            changes[j] = Effect(names[j], total - base, gradient - base_gradient)
+            total, gradient = at_level(family, j)
+            changes[j] = [] if j == reference else [Effect(names[j], total - base, gradient - base_gradient)]
     for j, name in enumerate(names):
         if j in changes:
-            yield changes[j]
+            yield from changes[j]
             continue
         coefficients = point.theta[:, first + j]
         gradient = (coefficients @ bends).reshape(-1, n_vectors, width)

@@ -40,7 +40,7 @@ def logit(
     ----------
     X : array, sparse matrix, data frame or str
         The columns, without one for the intercept; or a formula such as ``"low ~ age + C(race)"``. The first level of
-        a categorical column is its reference.
+        a categorical column is its reference, unless there is no intercept.
     y : array of shape (n,)
         Labels. Of two, the later in sorted order is the event; of more, the first is the reference. With `trials`,
         the number of successes.
@@ -93,7 +93,7 @@ def logit(
         raise ValueError("logit needs the outcomes: logit(X, y), or logit('y ~ x', data=frame).")
 
     problem, classes, schema = read_training(
-        X, y, sample_weight=sample_weight, offset=offset, trials=trials, drop_first=True, n_jobs=n_jobs
+        X, y, sample_weight=sample_weight, offset=offset, trials=trials, drop_first=fit_intercept, n_jobs=n_jobs
     )
     n_rows, n_columns = problem.X.shape
     if (size := (n_columns + fit_intercept) * (len(classes) - 1)) > _MOST_COEFFICIENTS:

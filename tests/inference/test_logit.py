@@ -104,6 +104,22 @@ def test_a_constant_column_acts_as_the_intercept():
     assert result.null_deviance == pytest.approx(800 * np.log(2))
 
 
+def test_without_an_intercept_no_level_is_forced_to_zero():
+    frame = pd.DataFrame({"a": np.array(["p", "q", "r"])[y3], "b": np.where(X[:, 1] > 0, "u", "v")})
+    result, usual = logit(frame, y, fit_intercept=False), logit(frame, y)
+    assert (result.names[0], result.aliased) == ("a[p]", ["b[v]"])
+    assert_allclose(result.predict(frame), usual.predict())
+    assert_allclose(result.marginal_effects(), usual.marginal_effects(), rtol=1e-6)
+
+
+@pytest.mark.parametrize("weight", [1 / 400, 1e6])
+def test_profile_intervals_under_weights_far_from_one(weight):
+    result = logit(X, y, sample_weight=weight)
+    for end in result.conf_int(method="profile")[1]:
+        held = logit(X[:, 1:], y, sample_weight=weight, offset=end * X[:, 0])
+        assert held.deviance - result.deviance == pytest.approx(3.841458820694124, rel=1e-5)
+
+
 def test_complete_separation():
     with pytest.warns(SeparationWarning, match=r"Complete separation: column 'x0' .*firth=True.*penalty"):
         result = logit(X, X[:, 0] > 0)

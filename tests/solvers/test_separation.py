@@ -5,7 +5,7 @@ import pytest
 from published import simulated
 from scipy import optimize, sparse
 
-from cylogit import SeparationWarning
+from cylogit import LogisticRegression, SeparationWarning
 from cylogit._input import read_training
 from cylogit._solvers import Penalty, Settings, separation, solve
 
@@ -81,6 +81,15 @@ def test_only_unpenalised_columns_count():
     assert "'x3'" in verdict(table, y, Penalty(1.0, factor=np.array([1.0, 1, 1, 0])))
     assert not verdict(table, y, Penalty(1.0, factor=np.array([0.0, 0, 0, 1e-9])), suspect=True)
     assert not verdict(table, y, Penalty(1e12), suspect=True)
+
+
+@pytest.mark.parametrize(
+    ("options", "target", "name"),
+    [({"C": np.inf}, X[:, 0] > 0, "x0"), ({"C": np.inf}, y, "x3"), ({"penalty_factor": [1, 1, 1, 0]}, y, "x3")],
+)
+def test_the_estimator_warns(options, target, name):
+    with pytest.warns(SeparationWarning, match=f"column '{name}' .*finite C.*firth"):
+        LogisticRegression(**options).fit(np.column_stack([X, FLAG]), target)
 
 
 def test_bounds_stop_separation_on_their_side_only():
