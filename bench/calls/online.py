@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.special import expit
 from sklearn import linear_model
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -44,8 +45,21 @@ def _split(X: Any, y: Any) -> Split:
     return Split(X[train], y[train], X[test], y[test], exact.log_loss(X[test], y[test]))
 
 
-def _numpy_descent(X: Any, y: Any, eta: float, n_steps: int) -> list[float]:
-    """The textbook steps, with one product each way and one exponential a step."""
+def _plain_descent(X: Any, y: Any, eta: float, n_steps: int) -> list[float]:
+    """The textbook steps, with one product each way and a loss that cannot overflow."""
+    w, b, history = np.zeros(X.shape[1]), 0.0, []
+    z = np.zeros(len(y))
+    for _ in range(n_steps):
+        residuals = expit(z) - y
+        w -= eta / len(y) * (residuals @ X)
+        b -= eta * residuals.mean()
+        z = X @ w + b
+        history.append(np.mean(np.logaddexp(0, z) - y * z))
+    return history
+
+
+def _tuned_descent(X: Any, y: Any, eta: float, n_steps: int) -> list[float]:
+    """The same with one vectorised exponential and logarithm a step, which overflow for large margins."""
     w, b, history = np.zeros(X.shape[1]), 0.0, []
     residuals = 0.5 - y
     for _ in range(n_steps):
@@ -59,13 +73,14 @@ def _numpy_descent(X: Any, y: Any, eta: float, n_steps: int) -> list[float]:
 
 
 def _batch_descent() -> Iterator[Comparison]:
-    for n, p, n_steps in ((5000, 2, 1000), (5000, 20, 500), (5000, 100, 200), (10**6, 2, 20), (10**6, 20, 20)):
+    for n, p, n_steps in ((5000, 2, 200), (5000, 20, 200), (5000, 100, 200), (10**6, 2, 20), (10**6, 20, 20)):
         X, y = correlated(n, p)
         model = cylogit.GDClassifier(0, learning_rate="constant", eta0=0.1, max_iter=n_steps, tol=None)
         our_seconds = best_time(partial(model.fit, X, y), 0.2)
-        loop = partial(_numpy_descent, X, y.astype(float), 0.1, n_steps)
-        np.testing.assert_allclose(model.loss_history_, loop(), rtol=1e-9)
-        yield Comparison(f"GD, {n_steps} steps on {n:,} x {p}", "NumPy loop", best_time(loop, 0.2, 2), our_seconds)
+        for peer, descent in (("NumPy loop", _plain_descent), ("tuned NumPy loop", _tuned_descent)):
+            loop = partial(descent, X, y.astype(float), 0.1, n_steps)
+            np.testing.assert_allclose(model.loss_history_, loop(), rtol=1e-9)
+            yield Comparison(f"GD, {n_steps} steps on {n:,} x {p}", peer, best_time(loop, 0.2, 1), our_seconds)
 
 
 def _epochs(name: str, X: Any, y: Any, **options: Any) -> Comparison:

@@ -45,7 +45,7 @@ cdef void* allocate_scratch(Pass* job) except NULL:
     """Carve the job's buffers out of one zeroed block, which the caller frees."""
     cdef Py_ssize_t i, length = round_up(longest_row(&job.source), 8) + 16
     cdef Py_ssize_t n_residuals = job.rule.batch_size * job.state.coef.n_lanes
-    cdef void* block = calloc(length * (2 * RING + 7) + n_residuals + 3 * job.rule.batch_size + 8, sizeof(double))
+    cdef void* block = calloc(length * (2 * RING + 8) + n_residuals + 3 * job.rule.batch_size + 8, sizeof(double))
     if block == NULL:
         raise MemoryError()
     cdef double* factors = <double*> round_up(<Py_ssize_t> block, LINE)
@@ -58,7 +58,9 @@ cdef void* allocate_scratch(Pass* job) except NULL:
     for i in range(1, 8):
         one.columns[i] = 1
     job.source.spare_values, job.source.spare_columns = cursor, <int32_t*> (cursor + length)
-    job.residuals = cursor + 2 * length
+    job.source.shifts, job.residuals = cursor + 2 * length, cursor + 3 * length
+    for i in range(job.source.n_centered if job.source.X.sparse else 0):
+        job.source.shifts[i + 1] = -job.source.center[job.source.centered[i]]
     job.verdicts = <Verdict*> (job.residuals + n_residuals)
     return block
 

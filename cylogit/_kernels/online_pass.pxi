@@ -129,6 +129,9 @@ cdef inline int run_batches(Pass* job, Layout layout, bint softmax, bint adaptiv
     one.count = 1
     if not softmax:
         state.coef.n_outputs = state.coef.n_lanes = state.intercept.n_outputs = 1
+    if layout == SPARSE and adaptive:  # as it is already, but now the compiler knows
+        state.coef.step, state.coef.z_lag = 4, state.coef.z + 1
+        state.coef.sigma, state.coef.sigma_lag = state.coef.z + 2, state.coef.z + 3
     while start < job.source.n_rows:
         size, crowding = min(rule.batch_size, job.source.n_rows - start), 0
         for i in range(start, start + size):

@@ -19,6 +19,7 @@ cdef struct Source:
     const Py_ssize_t* centered  # the columns whose centre is not 0
     Py_ssize_t n_centered
     const int32_t* places  # for each column, 1 + its place in `centered`, or 0
+    double* shifts  # for each of those places, minus the centre
     int32_t* spare_columns
     double* spare_values
 
@@ -61,17 +62,17 @@ cdef inline void fetch_row(const Source* source, Py_ssize_t position, Layout lay
 cdef Py_ssize_t list_sparse(const Source* source, Py_ssize_t index, int32_t* columns, double* values) noexcept nogil:
     """The centred columns first, stored in the row or not, and then its other entries."""
     cdef SparseRow stored = sparse_row(&source.X, index, source.spare_columns, source.spare_values)
-    cdef Py_ssize_t k, place, count = source.n_centered
+    cdef Py_ssize_t k, place, target, count = source.n_centered
     if count == 0:
         for k in range(stored.count):
             columns[k], values[k] = stored.columns[k], value_at(stored, k)
         return stored.count
     for k in range(count):
-        columns[k], values[k] = <int32_t> source.centered[k], -source.center[source.centered[k]]
+        columns[k], values[k] = <int32_t> source.centered[k], source.shifts[k + 1]
     for k in range(stored.count):
         place = source.places[stored.columns[k]]
-        columns[count], values[count] = stored.columns[k], 0
-        values[place - 1 + (count + 1) * (place == 0)] += value_at(stored, k)  # no branch to mispredict
+        target = place - 1 + ((count + 1) & -<Py_ssize_t> (place == 0))  # no branch to mispredict
+        columns[count], values[target] = stored.columns[k], value_at(stored, k) + source.shifts[place]
         count += place == 0
     return count
 

@@ -40,9 +40,16 @@ cdef extern from * nogil:
     #endif
     static CYTHON_INLINE vec least(vec a, vec b) { EACH_LANE(<); return a; }
     static CYTHON_INLINE vec most(vec a, vec b) { EACH_LANE(>); return a; }
+    #if LANES > 1
+    typedef double pair __attribute__((vector_size(16), aligned(8)));
+    #  define add_pair(cell, change, mass) (*(pair *) (cell) += (change) * (pair) {1, mass})
+    #else
+    #  define add_pair(cell, change, mass) ((cell)[0] += (change), (cell)[1] += (change) * (mass))
+    #endif
     """
     vec least(vec a, vec b)
     vec most(vec a, vec b)
+    void add_pair(double* cell, double change, double mass)
 
 cdef double MOST_LEVERAGE = 3  # the furthest that one feature may move a margin in one step
 cdef double MOST_GROWTH = 0.1  # sigma growing faster than this is a change of scale, which the weight must follow
@@ -69,15 +76,24 @@ cdef inline vec fetch(const double* field, Bank* bank, Row* row, Py_ssize_t k, L
     return load(lanes)
 
 
-cdef inline void increase(double* field, vec change, Bank* bank, Row* row, Py_ssize_t k, Layout layout) noexcept nogil:
+cdef inline void increase(double* field, double* lag, vec change, Bank* bank, Row* row, Py_ssize_t k,
+                          Layout layout) noexcept nogil:
+    """Add to a field at the row's entries from k on, and to its lag unless that is NULL."""
     cdef double lanes[8]
+    cdef double* cell
     cdef int lane
     if layout == DENSE:
         store(field + k, load(field + k) + change)
+        if lag != NULL:
+            store(lag + k, load(lag + k) + change * bank.clock.mass)
         return
     store(lanes, change)
     for lane in range(LANES):
-        field[row.columns[k + lane] * bank.step] += lanes[lane]
+        cell = field + row.columns[k + lane] * bank.step
+        if lag == NULL:
+            cell[0] += lanes[lane]
+        else:  # it is the next cell
+            add_pair(cell, lanes[lane], bank.clock.mass)
 
 
 cdef inline void weigh(Bank* bank, Row* row, vec* leverage, vec* n_nonzero, Layout layout) noexcept nogil:
@@ -130,8 +146,7 @@ cdef inline void stiffen(Bank* bank, Row* row, double error, double rate, Layout
         first = most(squares * (row.weight * safe) - sigma * 1e100 - total, splat(0))  # 0 once sigma is not
         store(row.factors + k, least((least(growth, total * MOST_GROWTH) + first) / total, splat(1e300)))
         growth = most(most(growth, first), squares * (error * safe) - total)
-        increase(bank.sigma, growth, bank, row, k, layout)
-        increase(bank.sigma_lag, growth * bank.clock.mass, bank, row, k, layout)
+        increase(bank.sigma, bank.sigma_lag, growth, bank, row, k, layout)
         k += LANES
 
 
@@ -147,9 +162,7 @@ cdef inline void move(Bank* bank, Row* row, const double* residuals, double step
             change = load(row.values + k) * pull
             if adaptive:
                 change += soft(fetch(bank.z + at, bank, row, k, layout), bank.clock.threshold) * load(row.factors + k)
-            increase(bank.z + at, change, bank, row, k, layout)
-            if adaptive or bank.z_lag != NULL:
-                increase(bank.z_lag + at, change * bank.clock.mass, bank, row, k, layout)
+            increase(bank.z + at, bank.z_lag + at if bank.z_lag != NULL else NULL, change, bank, row, k, layout)
             k += LANES
     while layout == CLASSES and k < row.count:
         first_class, pull = 0, -step * row.values[k]
@@ -158,9 +171,7 @@ cdef inline void move(Bank* bank, Row* row, const double* residuals, double step
             change = load(residuals + first_class) * pull
             if adaptive:
                 change += soft(load(bank.z + at), bank.clock.threshold) * row.factors[k]
-            increase(bank.z, change, bank, row, at, DENSE)
-            if adaptive or bank.z_lag != NULL:
-                increase(bank.z_lag, change * bank.clock.mass, bank, row, at, DENSE)
+            increase(bank.z, bank.z_lag, change, bank, row, at, DENSE)
             first_class += LANES
         k += 1
 
