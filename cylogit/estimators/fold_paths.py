@@ -19,6 +19,7 @@ from cylogit.estimators.metrics import PROBABILITY_FLOOR, Metric
 from cylogit.estimators.scoring import HeldOut
 
 LEAST_SHARED_WORK = 200_000  # entries of X times outputs; below it, threads would only queue for the GIL
+FOLD_TOL = 1e-8  # a held-out score is not at a minimum, so its error goes as the root of the objective's
 POLL_SECONDS = 0.1
 
 
@@ -53,7 +54,7 @@ class FoldPaths:
         starts = [self._shared_start(ratio, Cs.min(), settings) for ratio in self.l1_ratios]
 
         def run(fold: int, ratio: int, n_threads: int, heartbeat: Callable[[], object] | None) -> None:
-            own = settings._replace(n_threads=n_threads, heartbeat=heartbeat)
+            own = settings._replace(tol=min(settings.tol, FOLD_TOL), n_threads=n_threads, heartbeat=heartbeat)
             fits = self._path(fold, self.l1_ratios[ratio], self.Cs[order], own, starts[ratio])
             path = self.parameters[fold, ratio]
             for i, fit in zip(order.tolist(), fits, strict=True):
