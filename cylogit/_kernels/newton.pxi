@@ -37,10 +37,11 @@ cdef class Model(Arena):
     cdef double caution  # of the last refresh; see `curvature_of`
     cdef bint rough  # the solve is only a step towards another
     cdef double slack  # the share of the excess that an inexact step may leave
+    cdef double stumble  # a step cut to less than this calls for a refresh
     cdef double doubt  # how many times the true excess may exceed the model's estimate
 
     cdef set_up(self, Loss loss, ridge, lasso, lower, upper):
-        self.loss, self.size, self.doubt = loss, loss.size, 2
+        self.loss, self.size, self.doubt, self.stumble = loss, loss.size, 2, 0.4
         self.terms.ridge, self.terms.lasso = self.borrow(ridge, self.size), self.borrow(lasso, self.size)
         self.terms.lower, self.terms.upper = self.borrow(lower, self.size), self.borrow(upper, self.size)
 
@@ -151,7 +152,7 @@ cdef class Newton(Arena):
                 fresh = True
             elif status == GOING:
                 status = self.advance(theta, fresh) if self.n_steps < max_steps else OUT_OF_STEPS
-                fresh = self.model.price <= 1.5 or self.restless >= 2 or self.length < 0.4
+                fresh = self.model.price <= 1.5 or self.restless >= 2 or self.length < self.model.stumble
         return status
 
     cdef int begin(self, double* theta, double tol, double ceiling) except -1 nogil:

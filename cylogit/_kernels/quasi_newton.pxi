@@ -56,18 +56,23 @@ cdef class QuasiNewton(HessianModel):
 
     cdef void learn(self, const double* move, const double* gradient_change) noexcept nogil:
         cdef Py_ssize_t slot = self.n_pairs % self.capacity, size = self.size
-        cdef double product = dot(move, gradient_change, size), length
-        copy(self.spare, gradient_change, size)
+        cdef double product = dot(move, gradient_change, size)
+        if product > 1e-290 and self.rescale(gradient_change, product):
+            copy(self.moves + slot * size, move, size)
+            copy(self.changes + slot * size, gradient_change, size)
+            self.inverse_products[slot] = 1 / product
+            self.n_pairs += 1
+
+    cdef bint rescale(self, const double* gradient_change, double product) noexcept nogil:
+        """Fit the preconditioner's overall size to a pair."""
+        copy(self.spare, gradient_change, self.size)
         self.precondition(self.spare)
-        length = dot(self.spare, gradient_change, size)
-        if not (product > 1e-290 and length > 1e-290):
-            return
-        copy(self.moves + slot * size, move, size)
-        copy(self.changes + slot * size, gradient_change, size)
-        self.inverse_products[slot] = 1 / product
+        cdef double length = dot(self.spare, gradient_change, self.size)
+        if not length > 1e-290:
+            return False
         # One badly modelled direction must not shrink the steps, and so the estimated excess, in all the others.
         self.scale = max(product / length, 1.0 if self.hessian else 0.0)
-        self.n_pairs += 1
+        return True
 
 
 cdef class LowRankQuasiNewton(QuasiNewton):
@@ -84,11 +89,12 @@ cdef class LowRankQuasiNewton(QuasiNewton):
     cdef double[:, ::1] gathered
     cdef Py_ssize_t n_penalised
     cdef double patience
+    cdef bint is_due  # the next refresh is routine
 
     def __init__(self, Loss loss, ridge, sketch, double doubt):
         self.set_up(loss, ridge, None, None, None)
         self.hold_pairs(max(4, min(MOST_PAIRS, <Py_ssize_t> (loss.pass_work / loss.size / 12))))
-        self.sketch, self.price, self.patience, self.doubt = sketch, 4, 4, doubt
+        self.sketch, self.price, self.patience, self.doubt, self.stumble = sketch, 4, 4, doubt, 1e-30
         self.n_penalised = loss.size - loss.intercept * loss.n_outputs
 
     cdef set_price(self):
@@ -99,9 +105,11 @@ cdef class LowRankQuasiNewton(QuasiNewton):
         return CONVERGED
 
     cdef bint worth_refreshing(self, double behind, double steps_to_go) noexcept nogil:
-        return self.age >= self.patience and self.drift > 1 and (behind > 6 or self.age > 50)
+        self.is_due = self.age >= self.patience and self.drift > 1 and (behind > 6 or self.age > 50)
+        return self.is_due
 
     cdef int refresh(self, const double* theta, const double* gradient) except -1 nogil:
+        cdef Py_ssize_t slot
         with gil:
             self.means, self.scales, self.features, self.basis, self.gains = self.sketch(
                 np.asarray(<double[:self.loss.width, :self.loss.n_outputs]> <double*> self.terms.ridge))
@@ -109,7 +117,12 @@ cdef class LowRankQuasiNewton(QuasiNewton):
             if not np.isfinite(self.means).all() or not (np.asarray(self.scales) > 0).all():
                 return NOT_FINITE
         self.patience, self.caution = 2 * self.patience, 0
-        return self.resume()
+        if not self.is_due:  # the pairs have led nowhere
+            return self.resume()
+        self.is_due, slot = False, (self.n_pairs - 1) % self.capacity
+        if self.n_pairs:
+            self.rescale(self.changes + slot * self.size, 1 / self.inverse_products[slot])
+        return CONVERGED
 
     cdef void precondition(self, double* values) noexcept nogil:
         cdef Py_ssize_t j, k, r, K = self.loss.n_outputs, count = self.basis.shape[1]
