@@ -107,7 +107,7 @@ cdef inline void adapt(State* state, Row* row, Row* one, const double* residuals
     """One row's adaptive step. sigma sums error * x^2 / sqrt(all errors so far), so that steps fall as 1 / sqrt(t) and
     follow each feature's scale; the step is damped as an implicit one would be. `one` is NULL without an intercept."""
     cdef double step = row.weight * MOST_CHANGE / (MOST_CHANGE + verdict.leverage)
-    cdef double rate = base_rate * sqrt(sqrt(verdict.n_nonzero) / (state.progress.error_sum + 1))
+    cdef double rate = base_rate * sqrt(verdict.n_nonzero / (state.progress.error_sum + 1))
     state.progress.error_sum += verdict.error
     stiffen(&state.coef, row, row.weight * verdict.error, rate, layout)
     move(&state.coef, row, residuals, step, layout, True)
@@ -124,7 +124,7 @@ cdef inline int run_batches(Pass* job, Layout layout, bint softmax, bint adaptiv
     cdef Row row = job.rows[0], one = job.rows[RING + 1]
     cdef Verdict verdict = Verdict(0, 0, 0)
     cdef double* residuals
-    cdef double outcome, crowding, eta = 0, base_rate = 1 / (3 * pow(state.coef.n_outputs, 0.75))
+    cdef double outcome, crowding, eta = 0, base_rate = 1 / (6 * pow(state.coef.n_outputs, 0.75))
     cdef Py_ssize_t i, size, start = 0
     one.count = 1
     if not softmax:

@@ -20,7 +20,7 @@ cdef struct Source:
     Py_ssize_t n_centered
     const int32_t* places  # for each column, 1 + its place in `centered`, or 0
     double* shifts  # for each of those places, minus the centre
-    int32_t* spare_columns
+    int32_t* spare_columns  # room for two rows
     double* spare_values
 
 
@@ -63,14 +63,17 @@ cdef Py_ssize_t list_sparse(const Source* source, Py_ssize_t index, int32_t* col
     """The centred columns first, stored in the row or not, and then its other entries."""
     cdef SparseRow stored = sparse_row(&source.X, index, source.spare_columns, source.spare_values)
     cdef Py_ssize_t k, place, target, count = source.n_centered
+    cdef int32_t* places = source.spare_columns + stored.count
     if count == 0:
         for k in range(stored.count):
             columns[k], values[k] = stored.columns[k], value_at(stored, k)
         return stored.count
     for k in range(count):
         columns[k], values[k] = <int32_t> source.centered[k], source.shifts[k + 1]
+    for k in range(stored.count):  # a loop of its own, so that the cache misses overlap
+        places[k] = source.places[stored.columns[k]]
     for k in range(stored.count):
-        place = source.places[stored.columns[k]]
+        place = places[k]
         target = place - 1 + ((count + 1) & -<Py_ssize_t> (place == 0))  # no branch to mispredict
         columns[count], values[target] = stored.columns[k], value_at(stored, k) + source.shifts[place]
         count += place == 0

@@ -60,7 +60,7 @@ def adaptive(X, y, weight, n_outputs, rule):
         dampings = 6 / (6 + np.maximum(moves, moves.sum() / np.sqrt(len(moves))))
         for i in np.flatnonzero(weight[rows])[::-1]:
             x, s, total = X[start + i, :, None].copy(), weight[start + i], sigma + ridge
-            rate = np.count_nonzero(x) ** 0.25 / (3 * n_outputs**0.75 * np.sqrt(error_sum + 1))
+            rate = np.count_nonzero(x) ** 0.5 / (6 * n_outputs**0.75 * np.sqrt(error_sum + 1))
             x[-1] *= rule.fit_intercept
             growth = rate * s * errors[i] * x**2
             first = np.maximum(s * x**2 / 3 - total, 0) * (sigma == 0)
