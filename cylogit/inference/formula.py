@@ -33,9 +33,9 @@ def _narwhals(data: Any) -> Any:
         raise TypeError(f"data must be a data frame or a dict of columns; got {type(data).__name__}.") from None
 
 
-def column(data: Any, name: str) -> Any:
-    """One column of a data frame, or of a dict."""
-    if name not in (names := column_names(data)):
+def column(data: Any, name: str, names: list[Any] | None = None) -> Any:
+    """One column of a data frame or a dict, whose `names` may be known."""
+    if name not in (names := names or column_names(data)):
         raise ValueError(f"The data have no column {name!r}. Their columns are {some_of(names)}.")
     return data[name]
 
@@ -45,35 +45,34 @@ def _copy_columns(data: Any, names: list[str]) -> Any:
     import narwhals
     import pandas
 
-    columns = {}
+    columns, available = {}, column_names(data)
     for name in names:
-        values = column(data, name)
+        values = column(data, name, available)
         if not isinstance(data, Mapping | pandas.DataFrame):
-            series = _narwhals(data)[name]
+            series = narwhals.from_native(values, series_only=True)
             values = series.to_numpy()
             if series.dtype == narwhals.Enum:
                 values = pandas.Categorical(values, series.dtype.categories)
-        values = pandas.Series(values).reset_index(drop=True).infer_objects()
-        if values.dtype.kind in "iufb" and not isinstance(values.dtype, pandas.CategoricalDtype):
-            plain = float if values.hasnans else getattr(values.dtype, "numpy_dtype", values.dtype)
-            values = values.astype(plain)
-            # Arithmetic in a formula must not wrap round or lose digits.
-            columns[name] = values.astype({"b": bool, "f": float}.get(values.dtype.kind, np.int64))
+        if not isinstance(values, pandas.Series) or values.dtype == object:
+            values = pandas.Series(values).infer_objects()
+        if values.dtype.kind in "iufb":
+            # Wide types, so that arithmetic in a formula neither wraps round nor loses digits.
+            is_float = values.dtype.kind == "f" or values.hasnans
+            columns[name] = values.to_numpy(float if is_float else bool if values.dtype.kind == "b" else np.int64)
         elif values.dtype.kind in "mM":
-            columns[name] = values
+            columns[name] = values.array
         else:
-            columns[name] = values.astype("category").cat.remove_unused_categories()
+            columns[name] = pandas.Categorical(values).remove_unused_categories()
     if len({len(values) for values in columns.values()}) > 1:
         raise ValueError(f"The columns {some_of(names)} must all have the same length.")
     return pandas.DataFrame(columns, copy=True)
 
 
 def _refuse_missing(frame: Any, names: Any) -> None:
-    missing = frame[[name for name in frame if name in names]].isna()
-    rows, places = np.nonzero(missing.to_numpy())
+    rows, places = np.nonzero(frame.isna().to_numpy(bool) & np.array([name in names for name in frame], dtype=bool))
     if len(rows):
         raise ValueError(
-            f"The data have a missing value (NaN or null) at row {rows[0]}, column {missing.columns[places[0]]!r}. "
+            f"The data have a missing value (NaN or null) at row {rows[0]}, column {frame.columns[places[0]]!r}. "
             "Drop or fill such rows first."
         )
 
@@ -109,7 +108,8 @@ class Formula:
         self._context = {name: context[name] for name in {str(used.root) for used in sources.get("context", ())}}
         used = {str(variable.root) for variable in sources.get("data", ())} | set(sources.get("data", ()))
         self.data = self.data[[name for name in self.data if name in used]]
-        _refuse_missing(self.data, used)
+        if used - required:
+            _refuse_missing(self.data, used)
         self._sort_terms()
         self.X, self.offset = self._split(matrix)
 

@@ -121,6 +121,8 @@ def test_bad_new_rows(new, message):
         ("low ~ gap", "row 3, column 'gap'"),
         ("low ~ center(gap)", "row 3, column 'gap'"),
         ("low ~ word", "row 3, column 'word'"),
+        ("low ~ count", "row 3, column 'count'"),
+        ("low ~ truth", "row 3, column 'truth'"),
         ("low ~ when", "'when' holds dates"),
         ("low ~ I(age * np.inf)", "infinite value .* row 0"),
         ("low ~ agee", "agee"),
@@ -132,6 +134,7 @@ def test_bad_new_rows(new, message):
 def test_bad_formulas(text, message):
     third = FRAME.index == 3
     frame = FRAME.assign(gap=FRAME.age.mask(third), word=FRAME.site.mask(third), when=pd.Timestamp("2020-01-01"))
+    frame = frame.assign(count=frame.gap.astype("Int64"), truth=(FRAME.age > 20).astype("boolean").mask(third))
     with pytest.raises(ValueError, match=message):
         logit(text, data=frame)
 
