@@ -70,7 +70,11 @@ class Encoder:
     def _array(self, array: NDArray[Any]) -> dict[str, Any]:
         shape = list(array.shape)
         if array.dtype.kind in "OT":
-            return {"type": "objects" if array.dtype == object else "strings", "shape": shape, "items": self.encode(array.ravel().tolist())}
+            return {
+                "type": "objects" if array.dtype == object else "strings",
+                "shape": shape,
+                "items": self.encode(array.ravel().tolist()),
+            }
         flat = np.ascontiguousarray(array, dtype=array.dtype.newbyteorder("<")).ravel()
         if not _PLAIN_DTYPE.fullmatch(flat.dtype.str):
             raise UnstorableError(f"an array of type {array.dtype}")
