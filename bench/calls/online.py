@@ -150,13 +150,13 @@ def _estimator_time(split: Split, make: Callable[..., Any], limit: float = math.
     )
 
 
-def _scikit_learn_time(split: Split) -> float:
+def _best_schedule_time(split: Split, estimator: Callable[..., Any], best: float = math.inf) -> float:
     """The best of several schedules. Dense columns are standardised first, which counts in the time."""
 
     def make(**settings: Any) -> Any:
-        return theirs(**settings) if sparse.issparse(split.X) else make_pipeline(StandardScaler(), theirs(**settings))
+        model = estimator(**settings)
+        return model if sparse.issparse(split.X) else make_pipeline(StandardScaler(), model)
 
-    best = math.inf
     for schedule in SCHEDULES:
         best = min(best, _estimator_time(split, partial(make, **schedule), best))
     return best
@@ -206,13 +206,15 @@ def _vowpal_wabbit_time(split: Split, limit: float) -> float:
 
 
 def _to_one_percent(name: str, split: Split) -> Iterator[Comparison]:
-    our_seconds, sklearn_seconds = _estimator_time(split, ours), _scikit_learn_time(split)
+    our_seconds, sklearn_seconds = _estimator_time(split, ours), _best_schedule_time(split, theirs)
     times = {"scikit-learn": sklearn_seconds}
     if find_spec("vowpalwabbit"):
         times["Vowpal Wabbit"] = _vowpal_wabbit_time(split, 2 * sklearn_seconds)
     peer = min(times, key=times.__getitem__)
     if math.isfinite(times[peer] + our_seconds):
         yield Comparison(f"within 1% of the exact held-out loss, {name}", peer, times[peer], our_seconds)
+        if (tuned_seconds := _best_schedule_time(split, ours, our_seconds)) < our_seconds:
+            yield Comparison(f"the same with cylogit's schedule chosen too, {name}", peer, times[peer], tuned_seconds)
     print(f"{name}: seconds to within 1%: cylogit {our_seconds:.3g},", *(f"{k} {v:.3g}," for k, v in times.items()))
 
 
