@@ -9,14 +9,17 @@ cdef class Cholesky(Arena):
     """Solves (A + damping * diag(A)) x = b, with the least damping that rounding allows."""
     cdef double* upper  # U, with U'U the damped matrix and 1 / U[j, j] on the diagonal
     cdef double* panel
+    cdef double* dependent  # 1 for a column that is, to rounding, a combination of those before it
     cdef Py_ssize_t size, pitch
     cdef double damping
+    cdef bint ran_flat  # the last solution is a long way along a flat direction, as far as the damping let it go
     cdef double least_pivot  # as a share of its diagonal entry: near `damping` where A is singular
 
     def __init__(self, Py_ssize_t capacity):
         cdef Py_ssize_t padded = round_up(capacity, FACTOR_BLOCK)
         self.upper = self.zeros(padded * (padded + 8))
-        self.panel = self.zeros(padded * FACTOR_BLOCK)
+        self.panel = self.zeros(padded * (FACTOR_BLOCK + 1))
+        self.dependent = self.panel + padded * FACTOR_BLOCK
 
     cdef bint factor(self, const double* matrix, Py_ssize_t matrix_pitch, const Py_ssize_t* chosen, Py_ssize_t size,
                      const double* ridge) noexcept nogil:
@@ -68,17 +71,44 @@ cdef class Cholesky(Arena):
                     return False
                 for j in range(first, end):
                     row[j] = row[j] * scale if j > i else 0.0
-                row[i] = scale
+                row[i], self.dependent[i] = scale, pivot < 100 * self.damping * diagonal[i - first]
             first += count
         return True
 
-    cdef void solve(self, double* values) noexcept nogil:
+    cdef void solve(self, double* values, double noise) noexcept nogil:
+        """A flat direction is left alone if it adds less than `noise` to b'x: its slope is then rounding error."""
         cdef Py_ssize_t i
         cdef const double* row
+        self.ran_flat = False
         for i in range(self.size):
             row = self.upper + i * self.pitch
             values[i] *= row[i]
+            if self.dependent[i] and values[i] * values[i] < noise:
+                values[i] = 0
+            self.ran_flat |= self.dependent[i] and values[i] != 0
             add_scaled(values + i + 1, -values[i], row + i + 1, self.size - i - 1)
+        self.substitute_back(values)
+
+    cdef void substitute_back(self, double* values) noexcept nogil:
+        cdef Py_ssize_t i
+        cdef const double* row
         for i in range(self.size - 1, -1, -1):
             row = self.upper + i * self.pitch
             values[i] = (values[i] - dot(row + i + 1, values + i + 1, self.size - i - 1)) * row[i]
+
+    def root(self, const double[:, ::1] matrix):
+        """Factor a matrix of the full capacity, and return L with L L' equal to it, or None if it is not finite."""
+        if not self.factor(&matrix[0, 0], matrix.shape[1], NULL, matrix.shape[0], NULL):
+            return None
+        lower = np.triu(np.asarray(<double[:self.size, :self.pitch]> self.upper)[:, :self.size]).T.copy()
+        scales = lower.diagonal()
+        np.fill_diagonal(lower, 1 / np.where(scales > 0, scales, np.inf))
+        return lower
+
+    def divide_by_root(self, values):
+        """The x with L' x = values, column by column."""
+        cdef double[:, ::1] columns = np.array(values.T, order="C")
+        cdef Py_ssize_t k
+        for k in range(columns.shape[0]):
+            self.substitute_back(&columns[k, 0])
+        return np.ascontiguousarray(columns.base.T)

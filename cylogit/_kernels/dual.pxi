@@ -7,6 +7,8 @@
 cdef enum:
     AHEAD = 3  # rows
 
+cdef const double FAR_OFF = 2  # times the mean row's share of the gap
+
 
 cdef class DualAscent(Arena):
     cdef RowLoss loss
@@ -17,12 +19,14 @@ cdef class DualAscent(Arena):
     cdef double* logits  # (n, n_outputs); for two classes, of the class that the row is not
     cdef double* guesses
     cdef double* norms
+    cdef double* gaps  # of each visit, in order
     cdef double* spare
     cdef double* margins  # these three have one entry for each output
     cdef double* change
     cdef double* imbalance  # sum_i weight_i (q_i - y_i), which is 0 at the optimum if there is an intercept
     cdef Py_ssize_t* order
     cdef readonly object theta
+    cdef readonly double leverage  # how far a typical row moves its own margin, for each unit of its residual
 
     def __init__(self, RowLoss loss, double ridge):
         cdef Py_ssize_t i, n = loss.rows.count, K = loss.n_outputs, n_sampled = min(n, 64)
@@ -33,7 +37,7 @@ cdef class DualAscent(Arena):
         self.theta = self.theta[:, :K]
         self.logits, self.guesses, self.norms = self.zeros(n * K), self.zeros(n * K), self.zeros(n)
         self.spare, self.order = self.zeros(2 * loss.rows.longest), <Py_ssize_t*> self.zeros(n)
-        self.margins = self.zeros(5 * self.padded)
+        self.gaps, self.margins = self.zeros(n), self.zeros(5 * self.padded)
         self.change, self.imbalance = self.margins + self.padded, self.margins + 2 * self.padded
         for i in range(n):
             self.order[i] = i
@@ -41,17 +45,18 @@ cdef class DualAscent(Arena):
                 self.guesses[i] = min(self.rows.y[i], 1 - self.rows.y[i])
             else:
                 self.guesses[i * K + <Py_ssize_t> self.rows.y[i]] = 1
+        for i in range(n_sampled):
+            row = read_sparse(self.rows, row_of(self.rows, i * n // n_sampled), self.spare)
+            self.leverage += squared_norm(row) / n_sampled
         if loss.intercept:
-            for i in range(n_sampled):
-                row = read_sparse(self.rows, row_of(self.rows, i * n // n_sampled), self.spare)
-                self.stiffness += 0.01 * squared_norm(row) / n_sampled
-            self.stiffness = max(self.stiffness, 200 * ridge / loss.class_totals.sum())
+            self.stiffness = max(0.04 * self.leverage, 200 * ridge / loss.class_totals.sum())
             null_parameters(float_values(loss.class_totals, max(K, 2)), K, True, loss.mean_offset,
                             self.weights + (loss.width - 1) * self.padded)
+        self.leverage *= loss.class_totals.sum() / n / ridge
 
     def epoch(self):
-        """Visit every row once. Returns an estimate of the duality gap as the rows were met."""
-        cdef Py_ssize_t i, j, k, n = self.rows.count
+        """Visit every row, then again and again those furthest off. Returns an estimate of the gap that it met."""
+        cdef Py_ssize_t i, j, k, n = self.rows.count, count = n, budget = n // 2
         cdef double gap = 0
         with nogil:
             for i in range(n - 1, 0, -1):
@@ -59,15 +64,35 @@ cdef class DualAscent(Arena):
                 self.order[i], self.order[j] = self.order[j], self.order[i]
             for k in range(self.rows.n_outputs if self.rows.intercept else 0):
                 self.weights[(self.rows.width - 1) * self.padded + k] -= self.stiffness / self.ridge * self.imbalance[k]
-            for i in range(n):
-                if i + 2 * AHEAD < n:
-                    self.prefetch_state(self.order[i + 2 * AHEAD])
-                    prefetch_row(self.rows, self.order[i + AHEAD])
-                gap += self.visit(self.order[i])
-                if i % 1024 == 0:
-                    self.loss.pulse.beat(1024 * self.loss.pass_work / n)
-        self.n_epochs += 1
+            self.visit_first(n)
+            self.n_epochs += 1
+            gap = sum_of(self.gaps, n)
+            while count and self.n_epochs > 1:
+                count = self.bring_forward(count, FAR_OFF * gap / n)
+                budget -= count + 1
+                if budget < 0:
+                    break
+                self.visit_first(count)
         return gap
+
+    cdef int visit_first(self, Py_ssize_t count) except -1 nogil:
+        cdef Py_ssize_t i
+        for i in range(count):
+            if i + 2 * AHEAD < count:
+                self.prefetch_state(self.order[i + 2 * AHEAD])
+                prefetch_row(self.rows, self.order[i + AHEAD])
+            self.gaps[i] = self.visit(self.order[i])
+            if i % 1024 == 1023:
+                self.loss.pulse.beat(1024 * self.loss.pass_work / self.rows.count)
+        return 0
+
+    cdef Py_ssize_t bring_forward(self, Py_ssize_t count, double least_gap) noexcept nogil:
+        cdef Py_ssize_t i, kept = 0
+        for i in range(count):
+            if self.gaps[i] > least_gap:
+                self.order[kept], self.order[i] = self.order[i], self.order[kept]
+                kept += 1
+        return kept
 
     def penalty(self):
         return 0.5 * self.ridge * dot(self.weights, self.weights, (self.rows.width - self.rows.intercept) * self.padded)

@@ -142,7 +142,7 @@ cdef class SmallFitter(Arena):
             self.factor_kept(n_kept)
             for k in range(n_kept):
                 self.spare[k] = hessian[j * size + self.kept[k]]
-            self.model.cholesky.solve(self.spare)
+            self.model.cholesky.solve(self.spare, 0)
             column = self.loss.columns + j * length
             copy(residual, column, length)
             for k in range(n_kept):
@@ -198,7 +198,7 @@ cdef class SmallFitter(Arena):
                     self.contrast[k] = -self.loss.shift[self.kept[k]]
             self.contrast[j] = 1
             copy(self.spare, self.contrast, n_kept)
-            self.model.cholesky.solve(self.spare)
+            self.model.cholesky.solve(self.spare, 0)
             errors[self.kept[j]] = sqrt(dot(self.contrast, self.spare, n_kept))
         return FITTED if n_kept == size else SINGULAR
 

@@ -38,6 +38,7 @@ cdef class Model(Arena):
     cdef bint rough  # the solve is only a step towards another
     cdef double slack  # the share of the excess that an inexact step may leave
     cdef double stumble  # a step cut to less than this calls for a refresh
+    cdef double noise  # a gain too small to follow a flat direction for
     cdef double doubt  # how many times the true excess may exceed the model's estimate
 
     cdef set_up(self, Loss loss, ridge, lasso, lower, upper):
@@ -248,6 +249,7 @@ cdef class Newton(Arena):
         cdef Py_ssize_t j
         cdef const double* lasso = self.model.terms.lasso
         cdef double slope = 0, moved
+        self.model.noise = 1e-10 * self.objective
         self.model.find_step(theta, self.gradient, self.tol * self.objective / self.model.doubt, self.step)
         if not lasso:
             slope = dot(self.gradient, self.step, self.size)

@@ -20,6 +20,7 @@ cdef class Proximal(HessianModel):
     cdef Py_ssize_t n_face, n_candidates
     cdef const double* theta
     cdef const double* gradient
+    cdef bint hit_flat_wall
     cdef double sweep_work
     cdef double slow_rate  # of coordinate descent's gains, above which a linear solve takes over
     cdef readonly Py_ssize_t n_sweeps, n_products
@@ -92,7 +93,7 @@ cdef class Proximal(HessianModel):
             for _repeat in range(self.size):
                 self.list_face()
                 solved = self.solve_face(self.negligible(total, accuracy), &total)
-                if solved or not self.hessian:
+                if solved or not (self.hessian or self.hit_flat_wall):
                     break
             self.loss.pulse.beat(10 * self.sweep_work)
         for j in range(self.size):
@@ -157,7 +158,7 @@ cdef class Proximal(HessianModel):
             out[i] = self.pull(self.trial_state, self.face[i]) + self.terms.ridge[self.face[i]] * vector[i]
 
     cdef int face_direction(self, double negligible) except -1 nogil:
-        """Solve (H + ridge) direction = -slopes on the face."""
+        """Solve (H + ridge) direction = -slopes on the face. Returns 1 if the direction is known to be flat."""
         return self.solve_directly(self.hessian, self.size, self.face, self.terms.ridge)
 
     cdef int solve_directly(self, const double* matrix, Py_ssize_t pitch, const Py_ssize_t* chosen,
@@ -167,8 +168,9 @@ cdef class Proximal(HessianModel):
         for i in range(self.n_face):
             self.direction[i] = -self.slopes[i] if factored else 0.0
         if factored:
-            self.cholesky.solve(self.direction)
-        return self.loss.pulse.beat(factor_work(self.n_face))
+            self.cholesky.solve(self.direction, self.noise)
+        self.loss.pulse.beat(factor_work(self.n_face))
+        return factored and self.cholesky.ran_flat
 
     cdef double wall(self, Py_ssize_t i) noexcept nogil:
         """Where the face ends for its parameter i, along the direction."""
@@ -191,9 +193,12 @@ cdef class Proximal(HessianModel):
         for i in range(self.n_face):
             j = self.face[i]
             self.slopes[i] = self.slope_at(j) + (self.terms.lasso[j] if self.point[j] > 0 else -self.terms.lasso[j])
-        self.face_direction(negligible)
+        cdef bint is_flat = self.face_direction(negligible)
         for i in range(self.n_face):
             first_wall = min(first_wall, self.reach(i))
+        self.hit_flat_wall = is_flat and first_wall < 1
+        if is_flat:  # stopping some parameters and not others would leave the flat direction far behind
+            length = first_wall
         while True:
             for i in range(self.n_face):
                 self.change[i] = min(length, self.reach(i)) * self.direction[i]

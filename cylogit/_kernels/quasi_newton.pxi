@@ -33,7 +33,7 @@ cdef class QuasiNewton(HessianModel):
                                                  self.terms.ridge) else NOT_FINITE
 
     cdef void precondition(self, double* values) noexcept nogil:
-        self.cholesky.solve(values)
+        self.cholesky.solve(values, self.noise)
 
     cdef int find_step(self, const double* theta, const double* gradient, double accuracy,
                        double* step) except -1 nogil:

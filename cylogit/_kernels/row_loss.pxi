@@ -100,10 +100,12 @@ cdef class RowLoss(Loss):
         return value, gradient.base
 
     def hessian(self, const double[:, ::1] theta):
+        """The exact Hessian at theta or, for None, at the last evaluation."""
         cdef double[:, ::1] out = np.empty((self.size, self.size))
-        self.evaluate(theta)
+        if theta is not None:
+            self.evaluate(theta)
         with nogil:
-            self.fill_hessian(&theta[0, 0], &out[0, 0], INFINITY, 0)
+            self.fill_hessian(NULL, &out[0, 0], INFINITY, 0)
         return out.base
 
     def gram(self, row_weights):

@@ -10,8 +10,9 @@ from cylogit._matrix import Floats
 from cylogit._solvers import limited_memory
 from cylogit._solvers.objective import CONVERGED, Fit, Goal, Terms
 
-PATIENCE = 150  # epochs to go, above which L-BFGS is likely to be quicker
-WINDOW = 6  # epochs over which progress is judged
+PATIENCE = 400  # epochs to go, above which L-BFGS is likely to be quicker
+LEAST_LEVERAGE = 0.05  # under so strong a penalty, L-BFGS needs few passes, and they run on all threads
+WINDOW = 10  # epochs over which progress is judged
 
 
 def solve(
@@ -29,8 +30,10 @@ def solve(
 def _ascend(loss: exact.RowLoss, ridge: float, goal: Goal) -> Fit | None:
     """The optimum, certified by the duality gap, or None if progress is too slow."""
     ascent = exact.DualAscent(loss, ridge)
+    if ascent.leverage < LEAST_LEVERAGE:
+        return None
     estimates: list[float] = []
-    objective, optimism = float(loss.class_totals.sum()), 1.0  # until a check has measured them
+    objective, optimism = loss.null_model()[1], 1.0  # until a check has measured them
     for epoch in range(1, goal.max_steps + 1):
         estimates.append(ascent.epoch())
         if not math.isfinite(estimates[-1]):

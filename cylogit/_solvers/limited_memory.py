@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cylogit._kernels import exact
-from cylogit._matrix import Floats
+from cylogit._matrix import Csr, Floats
 from cylogit._solvers import full_hessian
 from cylogit._solvers.objective import NOT_FINITE, Fit, Goal, Minimiser, Terms, Trail
 
@@ -44,14 +44,19 @@ def solve(
 
 def _preconditioner(loss: exact.RowLoss, ridge: Floats) -> tuple[Any, ...]:
     """Center and scale the columns under the current curvature, and flatten their strongest correlations."""
+    p, in_memory = len(loss.center), isinstance(loss, exact.RowLoss)
+    is_wide_and_sparse = isinstance(loss, exact.RowLoss) and isinstance(loss.X, Csr) and p >= loss.n_rows
     sums, squares = loss.moments(False), loss.moments(True)
     with np.errstate(all="ignore"):  # the kernel reports what is not finite
         means = sums / sums[-1] if loss.intercept else np.zeros_like(sums)
-        means[loss.width - loss.intercept :] = 0
+        means[p:] = 0
         variances = np.maximum(squares - means * sums, 1e-12 * squares) + ridge
+        if is_wide_and_sparse and ridge[:p].all():
+            # Most directions then have no curvature but the ridge's, and full scaling would spread them apart.
+            variances[:p] = np.sqrt(variances[:p] * ridge[:p])
         scales = 1 / np.sqrt(np.where(variances == 0, 1, variances))
-    features = np.arange(loss.width - loss.intercept)
-    if loss.width * RANK**2 > 2 * loss.pass_work or not np.isfinite(variances).all():
+    features = np.arange(p)
+    if not in_memory or is_wide_and_sparse or loss.width * RANK**2 > 2 * loss.pass_work or not np.isfinite(variances).all():
         return means, scales, features[:0], np.empty((0, 0)), np.empty(0)
     return means, scales, features, *_leading_directions(loss, means.mean(axis=1), variances.sum(axis=1))
 

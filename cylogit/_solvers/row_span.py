@@ -21,12 +21,13 @@ def solve(
     """With X diag(1 / ridge) X' = L L', a plain ridge fit on the n columns of L, by `inner`, has the same margins."""
     p, n, done = len(loss.center), loss.n_rows, 0
     ridge = terms.ridge[:p, None]
-    root = _root_of_row_products(loss, ridge[:, 0])
+    cholesky = exact.Cholesky(n)
+    root = cholesky.root(_row_products(loss, ridge[:, 0]))
     if root is not None:
         small = loss.on_matrix(root, np.zeros(n))
         unit = Terms(np.append(np.ones(n), [0.0] * loss.intercept), None, None, None)
         for fit in inner(small, unit, strengths, None, goal._replace(tol=min(goal.tol, 1e-13))):
-            sums = loss.correlate(np.linalg.solve(root.T, fit.theta[:n]))
+            sums = loss.correlate(cholesky.divide_by_root(fit.theta[:n]))
             coef = (sums[:p] + loss.center[:, None] * sums[-1]) / ridge
             start = np.concatenate([coef, fit.theta[n:] + np.einsum("j,jk->k", loss.center, coef)])
             # Products of rows lose columns that are far smaller than others, so check the answer on X itself.
@@ -41,18 +42,9 @@ def solve(
         yield from limited_memory.solve(loss, terms, strengths[done:], start, goal)
 
 
-def _root_of_row_products(loss: exact.RowLoss, ridge: Floats) -> Floats | None:
+def _row_products(loss: exact.RowLoss, ridge: Floats) -> Floats:
     assert isinstance(loss.X, np.ndarray)
     by_column = exact.RowLoss(loss.X.T, np.zeros(len(ridge)), 1, None, None, None, False, False, loss.n_threads)
     by_column.pulse.heartbeat = loss.pulse.heartbeat
     products = by_column.gram(1 / ridge)
-    if loss.chosen is not None:
-        products = products[np.ix_(loss.chosen, loss.chosen)]
-    if not np.isfinite(products).all():
-        return None
-    diagonal = products.diagonal()
-    np.fill_diagonal(products, diagonal + 1e-13 * (diagonal + 1e-3 * diagonal.mean()))  # for repeated or empty rows
-    try:
-        return np.linalg.cholesky(products)
-    except np.linalg.LinAlgError:
-        return None
+    return products if loss.chosen is None else products[np.ix_(loss.chosen, loss.chosen)]

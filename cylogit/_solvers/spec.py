@@ -21,7 +21,7 @@ class Settings(NamedTuple):
     tol: float = 1e-6  # the relative excess over the least objective
     max_iter: int = 10_000
     n_threads: int = 1
-    # Called every few hundredths of a second of a long fit, on the thread that started it. It may raise to stop the fit.
+    # Called every few hundredths of a second of a long fit, on the thread that started it. It may raise, to stop.
     heartbeat: Callable[[], object] | None = None
 
 
