@@ -85,7 +85,7 @@ cdef class Cholesky(Arena):
             values[i] *= row[i]
             if self.dependent[i] and values[i] * values[i] < noise:
                 values[i] = 0
-            self.ran_flat |= self.dependent[i] and values[i] != 0
+            self.ran_flat |= self.dependent[i] != 0 and values[i] != 0
             add_scaled(values + i + 1, -values[i], row + i + 1, self.size - i - 1)
         self.substitute_back(values)
 
