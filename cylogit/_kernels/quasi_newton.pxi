@@ -78,9 +78,10 @@ cdef class QuasiNewton(HessianModel):
 cdef class LowRankQuasiNewton(QuasiNewton):
     """For problems whose Hessian is too large or too dear.
 
-    `sketch(ridge)` returns (means, scales, features, basis, gains) at the point last evaluated. With T the map that centers
-    the columns on their means and S = diag(scales), the preconditioner is T S (I + basis' diag(gains) basis) S T',
-    where each row of the basis has one entry for each of the listed features and serves all outputs.
+    `sketch(ridge)` returns (means, scales, features, basis, gains) at the point last evaluated. With T the map that
+    centers the columns on their means and S = diag(scales), the preconditioner is
+    T S (I + basis' diag(gains) basis) S T', where each row of the basis has one entry for each of the listed features
+    and serves all outputs.
     """
     cdef object sketch
     cdef const double[:, ::1] means, scales, basis

@@ -273,7 +273,7 @@ cdef Py_ssize_t run_in_place(Sweep sweep, const real* data, Py_ssize_t first, Py
     cdef const real* four[4]
     cdef double tail[8]
     cdef Py_ssize_t i, k, count, done = 0, quarter = (end - first) // 4, p = rows.X.n_columns
-    cdef Py_ssize_t run = min(BATCH // 4, max(2, 3400 // (p * rows.X.item_size) // 2 * 2))  # all four fit the first cache
+    cdef Py_ssize_t run = min(BATCH // 4, max(2, 3400 // (p * rows.X.item_size) // 2 * 2))  # all four fit the L1 cache
     clear(tail, 8)
     while done < quarter:
         count = min(run, quarter - done)

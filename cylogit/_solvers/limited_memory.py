@@ -56,7 +56,12 @@ def _preconditioner(loss: exact.RowLoss, ridge: Floats) -> tuple[Any, ...]:
             variances[:p] = np.sqrt(variances[:p] * ridge[:p])
         scales = 1 / np.sqrt(np.where(variances == 0, 1, variances))
     features = np.arange(p)
-    if not in_memory or is_wide_and_sparse or loss.width * RANK**2 > 2 * loss.pass_work or not np.isfinite(variances).all():
+    if (
+        not in_memory
+        or is_wide_and_sparse
+        or loss.width * RANK**2 > 2 * loss.pass_work
+        or not np.isfinite(variances).all()
+    ):
         return means, scales, features[:0], np.empty((0, 0)), np.empty(0)
     return means, scales, features, *_leading_directions(loss, means.mean(axis=1), variances.sum(axis=1))
 

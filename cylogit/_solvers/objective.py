@@ -123,7 +123,7 @@ class Trail:
 
     def n_in_use(self) -> int:
         latest = self.start if self.resumed is None else self.resumed
-        return 0 if latest is None else np.count_nonzero(latest.any(axis=1))
+        return 0 if latest is None else int(np.count_nonzero(latest.any(axis=1)))
 
     def copy(self) -> "Trail":
         return copy.copy(self)

@@ -62,7 +62,7 @@ class WorkingSet:
         self.trail.reshape(lambda theta: np.concatenate([theta[:place], zeros, theta[place:]]))
 
     def grow(self, pull: Floats, strength: float) -> bool:
-        """Add the features that pull hardest, up to three for each one in use. True if some that must enter are left out."""
+        """Add the features that pull hardest, up to three for each one in use. True if a needed one is left out."""
         wanted = np.flatnonzero(pull > NEAR * strength)
         room = max(FIRST_FEATURES, 3 * self.trail.n_in_use())
         incomplete = False
