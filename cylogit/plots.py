@@ -24,7 +24,7 @@ def _axes(ax: "Axes | None", size: tuple[float, float] | None = None) -> "Axes":
     try:
         from matplotlib import pyplot
     except ImportError as error:
-        raise ImportError('Plots need matplotlib: pip install "cylogit[plot]"') from error
+        raise ImportError("Plots need cylogit's plot extra: pip install matplotlib") from error
     ax = pyplot.subplots(figsize=size, layout="constrained")[1]
     ax.spines[["top", "right"]].set_visible(False)
     return ax

@@ -85,5 +85,5 @@ def test_mismatched_shapes_are_refused(draw):
 
 def test_missing_matplotlib_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    with pytest.raises(ImportError, match=r"cylogit\[plot\]"):
+    with pytest.raises(ImportError, match="plot extra: pip install matplotlib"):
         plots.loss_history([1.0])

@@ -5,7 +5,12 @@ from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
 
-from cylogit._kernels import runtime
+try:
+    runtime = import_module(f"{__name__}.runtime")
+except ModuleNotFoundError as error:
+    raise ImportError(
+        f"The kernels in {__path__[0]} are not compiled. In a clone, run `pip install -e .`, or start Python elsewhere."
+    ) from error
 
 # The builds that are installed and that this CPU can run, fastest last.
 AVAILABLE_BUILDS = [build for build in runtime.supported_builds() if find_spec(f"{__name__}.{build}.exact")]

@@ -84,7 +84,7 @@ class Formula:
         try:
             import formulaic
         except ImportError as error:
-            raise ImportError('Formulas need formulaic: pip install "cylogit[formula]"') from error
+            raise ImportError("Formulas need cylogit's formula extra: pip install formulaic") from error
         available = [name for name in column_names(data) if isinstance(name, str)]
         try:
             parsed: Any = formulaic.Formula.from_spec(text, context={"__formulaic_variables_available__": available})

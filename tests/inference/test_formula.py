@@ -141,5 +141,5 @@ def test_bad_formulas(text, message):
 
 def test_missing_formulaic_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "formulaic", None)
-    with pytest.raises(ImportError, match=r"cylogit\[formula\]"):
+    with pytest.raises(ImportError, match="formula extra: pip install formulaic"):
         logit("low ~ age", data=FRAME)
