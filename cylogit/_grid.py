@@ -9,7 +9,7 @@ import numpy as np
 
 from cylogit._input.arrays import read_numbers
 from cylogit._input.parameters import integer
-from cylogit._matrix import Floats, Problem, make_loss
+from cylogit._matrix import Floats, Problem, column_moments, make_loss
 from cylogit._solvers import NonFiniteError, Penalty, Settings, null_C
 
 LEAST_SPAN = 100  # the last C over the first
@@ -70,11 +70,10 @@ def _lower_quantile(values: Floats, share: float) -> float:
 def _null_curvature(loss: Any) -> Floats:
     """Each column's weighted sum of squares, about its mean if there is an intercept, times the mean p (1 - p)."""
     total = loss.class_totals.sum()
-    squares = loss.diagonal()
+    sums, squares = column_moments(loss)
     if not np.isfinite(squares).all():
         raise NonFiniteError
     if loss.intercept:
-        sums = loss.correlate((np.ones(loss.n_rows) if loss.weight is None else loss.weight)[:, None])[:-1, 0]
         spread = squares - sums * (sums / total)
         squares = np.where(spread > 1e-12 * squares + (1e-14 * loss.center) ** 2 * total, spread, 0)  # else rounding
     shares = loss.class_totals / total

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cylogit._grid import make_grid, read_Cs
-from cylogit._input import Schema, read_training
+from cylogit._input import Schema, read_any_training
 from cylogit._input.parameters import integer, number
-from cylogit._matrix import Floats
+from cylogit._matrix import Floats, total_weight
 from cylogit._options import iterations, read_penalty, read_settings
 from cylogit._progress import progress_bar, ticking
 from cylogit._reports import bad_values_error, warn_of_failures
@@ -105,7 +105,7 @@ def logistic_path(
     """
     Cs, l1_ratio, verbose = read_Cs(Cs), number("l1_ratio", l1_ratio, 0, 1, "[]"), integer("verbose", verbose)
     settings = read_settings(fit_intercept, tol, max_iter, n_jobs)
-    training = read_training(
+    training = read_any_training(
         X, y, sample_weight=sample_weight, class_weight=class_weight, offset=offset, trials=trials, n_jobs=n_jobs
     )
     problem, classes, schema = training
@@ -127,5 +127,5 @@ def logistic_path(
     if fit.suspect:
         warn_if_separated(problem, penalty._replace(C=Cs.max()), settings, fit, schema.names)
     warn_of_failures(failures.tolist())
-    losses /= len(problem.y) if problem.weight is None else problem.weight.sum()
+    losses /= total_weight(problem)
     return LogisticPath(Cs, coefs, intercepts, losses, n_iter, ~failures.astype(bool), classes, l1_ratio, schema)

@@ -18,6 +18,21 @@ def is_missing(value: Any) -> bool:
     return differs is not False and differs is not np.False_  # NA != NA is NA
 
 
+def is_dask(values: Any) -> bool:
+    """Whether this is a Dask collection, or a wrapper of one, told without importing Dask."""
+    kind = type(values)
+    return hasattr(kind, "__dask_graph__") and (kind.__module__.startswith("dask") or bool(values.__dask_graph__()))
+
+
+def refuse_dask(X: Any) -> None:
+    """X may be larger than memory, so it is never collected unasked."""
+    if is_dask(X):
+        raise TypeError(
+            "This call does not take a Dask X. LogisticRegression, logistic_path, SGDClassifier and logit(X, y) do. "
+            "If X fits in memory, pass X.compute()."
+        )
+
+
 def masked_entries(values: Any) -> NDArray[np.bool_] | None:
     """The mask of a masked array, or of a list of them, if it hides anything."""
     masked = sys.modules.get("numpy.ma")
@@ -28,6 +43,8 @@ def masked_entries(values: Any) -> NDArray[np.bool_] | None:
 
 def read_numbers(values: Any, name: str) -> NDArray[Any]:
     """An aligned array of a type that the kernels read, copied only if it must be. Missing values become NaN."""
+    if name == "X" and type(values) is not np.ndarray:
+        refuse_dask(values)
     try:
         array = np.asarray(values)
     except ValueError as error:

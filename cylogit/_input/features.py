@@ -10,6 +10,7 @@ from cylogit._input.frames import is_frame, learn_frame, read_frame, read_rows
 from cylogit._input.schema import Schema, unnamed
 from cylogit._input.sparse import is_sparse, read_sparse
 from cylogit._matrix.forms import Csr, Floats, Matrix
+from cylogit._matrix.sharded import Each, Sharded, compute_all, map_blocks
 
 
 def learn_features(X: Any, drop_first: bool = False, n_jobs: int | None = None) -> tuple[Matrix, Schema]:
@@ -42,23 +43,26 @@ def _read_matrix(X: Any, n_jobs: int | None) -> Matrix:
     return array
 
 
-def non_finite_error(X: Matrix, schema: Schema) -> ValueError | None:
+def non_finite_error(X: Matrix | Sharded, schema: Schema, first_row: int = 0) -> ValueError | None:
     """The error that names the first NaN or infinity in X, if there is one."""
+    if isinstance(X, Sharded):
+        (errors,) = compute_all(map_blocks(non_finite_error, X, schema, Each(X.starts)))
+        return next(filter(None, errors), None)
     if not isinstance(X, Csr):
         place = _first_non_finite(X)
-        return None if place is None else _error_at(*place, X[place], schema)
+        return None if place is None else _error_at(first_row + place[0], place[1], X[place], schema)
     if X.all_ones or (place := _first_non_finite(X.data[:, None])) is None:
         return None
     row = int(np.searchsorted(X.indptr, place[0], side="right")) - 1
     columns, values = X.indices[place[0] : X.indptr[row + 1]], X.data[place[0] : X.indptr[row + 1]]
     first = np.lexsort((columns, np.isfinite(values)))[0]  # the row need not be sorted
-    return _error_at(row, int(columns[first]), values[first], schema)
+    return _error_at(first_row + row, int(columns[first]), values[first], schema)
 
 
-def check_weightless_rows(X: Matrix, weight: Floats, schema: Schema) -> None:
+def check_weightless_rows(X: Matrix, weight: Floats, schema: Schema, first_row: int = 0) -> None:
     """Solvers never read rows of weight 0, so NaN and infinity are looked for here."""
     if (isinstance(X, Csr) or _first_non_finite(X, np.flatnonzero(weight == 0))) and (
-        error := non_finite_error(X, schema)
+        error := non_finite_error(X, schema, first_row)
     ):
         raise error
 

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from cylogit._input.arrays import FLOAT64, READ_IN_PLACE, check_two_dimensional, is_missing, read_numbers
+from cylogit._input.arrays import FLOAT64, READ_IN_PLACE, check_two_dimensional, is_missing, read_numbers, refuse_dask
 from cylogit._input.schema import Level, Schema, as_level, some_of
 from cylogit._input.series import Numbered, number_objects, number_series, plain_numbers
 from cylogit._input.sparse import is_sparse, read_sparse
@@ -58,6 +58,7 @@ def read_rows(X: Any, schema: Schema, owner_name: str) -> Matrix:
     """Read an array or nested list whose columns are those of a frame with categories."""
     if is_sparse(X):
         raise ValueError(f"{owner_name} was fitted on a frame with categories, so X must be such a frame, not sparse.")
+    refuse_dask(X)
     rows: NDArray[Any] = np.ma.array(X, dtype=object).filled(np.nan)
     check_two_dimensional(rows.shape)
     schema.check_width(rows.shape[1], owner_name)
@@ -86,6 +87,7 @@ def _open(X: Any, allow_whole: bool = True) -> tuple[tuple[str | int, ...], Matr
         return tuple(X.columns), X.get_columns()
     if arrow and isinstance(X, (arrow.Table, arrow.RecordBatch)):
         return tuple(X.column_names), arrow.table(X).columns if isinstance(X, arrow.RecordBatch) else X.columns
+    refuse_dask(X)
     frame = _narwhals().from_native(X, pass_through=True)
     if not isinstance(frame, _narwhals().DataFrame):
         raise TypeError(f"X must be a data frame in memory, not a {type(X).__name__}. If it is lazy, collect it.")

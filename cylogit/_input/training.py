@@ -46,8 +46,7 @@ def read_training(
         X = read_features(X, schema, owner_name, n_jobs)
     n_rows = X.shape[0]
     if not n_rows or not X.shape[1]:
-        what = "feature" if n_rows else "sample"
-        raise ValueError(f"Found array with 0 {what}(s) (shape={X.shape}) while a minimum of 1 is required.")
+        check_not_empty(X.shape)
     weight = None if sample_weight is None else read_weights(sample_weight, n_rows)
     is_batch = classes is not None
     if trials is not None:
@@ -56,13 +55,13 @@ def read_training(
     else:
         y, classes = read_labels(y, n_rows, read_classes(classes) if is_batch else None)
         if not is_batch and len(classes) != 2:
-            _require_two(classes, "y has")
+            require_two(classes, "y has")
             check_class_count(len(classes), n_rows)
         if class_weight is not None:
             codes = y.astype(np.intp)
             totals = None if is_batch else np.bincount(codes, weight).astype(float)
             factors = class_factors(class_weight, classes, totals).take(codes)
-            weight = factors if weight is None else _product(factors, weight)
+            weight = factors if weight is None else weight_product(factors, weight)
     if weight is not None and scan.least_sign(weight) == 0:
         check_weightless_rows(X, weight, schema)
         if not is_batch and trials is None:
@@ -72,14 +71,23 @@ def read_training(
     return Training(Problem(X, y, len(classes), weight, offset), classes, schema)
 
 
-def _require_two(classes: NDArray[Any], subject: str) -> None:
+def check_not_empty(shape: tuple[int, ...]) -> None:
+    """Refuse an X with no rows or no columns."""
+    if not all(shape):
+        what = "feature" if shape[0] else "sample"
+        raise ValueError(f"Found array with 0 {what}(s) (shape={shape}) while a minimum of 1 is required.")
+
+
+def require_two(classes: NDArray[Any], subject: str) -> None:
+    """Refuse fewer than two classes."""
     if len(classes) == 0:
         raise ValueError("Every row has a weight of zero, so no class is left to fit.")
     if len(classes) == 1:
         raise ValueError(f"A fit needs at least 2 classes, but {subject} only one class: {some_of(classes.tolist())}.")
 
 
-def _product(first: Floats, second: Floats | float) -> Floats:
+def weight_product(first: Floats, second: Floats | float) -> Floats:
+    """The product of two weights."""
     with np.errstate(over="ignore"):
         product = first * second
     if np.isnan(scan.least_sign(product)):
@@ -90,13 +98,17 @@ def _product(first: Floats, second: Floats | float) -> Floats:
 def _weigh_counts(
     successes: Floats, failures: Floats, weight: Floats | None, class_weight: Any
 ) -> tuple[Floats, Floats]:
-    """Each row's share of events, and its weight, as if every trial were a row."""
     if weight is not None:
-        successes, failures = _product(successes, weight), _product(failures, weight)
+        successes, failures = weight_product(successes, weight), weight_product(failures, weight)
     if class_weight is not None:
         factors = class_factors(class_weight, np.arange(2), np.array([failures.sum(), successes.sum()]))
-        successes, failures = _product(successes, factors[1]), _product(failures, factors[0])
-    _require_two(np.flatnonzero([failures.any(), successes.any()]), "the weighted counts have")
+        successes, failures = weight_product(successes, factors[1]), weight_product(failures, factors[0])
+    require_two(np.flatnonzero([failures.any(), successes.any()]), "the weighted counts have")
+    return shares_of_counts(successes, failures)
+
+
+def shares_of_counts(successes: Floats, failures: Floats) -> tuple[Floats, Floats]:
+    """Each row's share of events, and its weight, as if every trial were a row."""
     weight = successes + failures
     return np.divide(successes, weight, np.zeros(len(weight)), where=weight > 0), weight
 
@@ -104,11 +116,16 @@ def _weigh_counts(
 def _drop_weightless_classes(
     y: Floats, classes: NDArray[Any], offset: Any, weight: Floats
 ) -> tuple[Floats, NDArray[Any], Any]:
-    codes = y.astype(np.intp)
-    kept = np.bincount(codes, weight) > 0
+    kept = np.bincount(y.astype(np.intp), weight) > 0
     if kept.all():
         return y, classes, offset
-    _require_two(classes[kept], "after sample_weight and class_weight there is")
-    if np.shape(offset) == (len(y), len(classes)):
+    require_two(classes[kept], "after sample_weight and class_weight there is")
+    y, offset = without_classes(y, offset, kept)
+    return y, classes[kept], offset
+
+
+def without_classes(y: Floats, offset: Any, kept: NDArray[np.bool_]) -> tuple[Floats, Any]:
+    """Renumber the kept classes. The others' rows become class 0."""
+    if np.shape(offset) == (len(y), len(kept)):
         offset = np.asanyarray(offset)[:, kept]
-    return np.where(kept, kept.cumsum() - 1.0, 0.0).take(codes), classes[kept], offset
+    return np.where(kept, kept.cumsum() - 1.0, 0.0).take(y.astype(np.intp)), offset

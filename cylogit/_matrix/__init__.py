@@ -1,6 +1,20 @@
 """The forms that X takes inside the library, and the sums over its rows that solvers ask for."""
 
 from cylogit._matrix.forms import Csr, Floats, Matrix, Problem
-from cylogit._matrix.losses import compressed, in_cache, make_loss
+from cylogit._matrix.losses import compressed, in_cache
+from cylogit._matrix.sharded import Sharded
+from cylogit._matrix.sharded_loss import ShardedLoss, column_moments, make_loss, total_weight
 
-__all__ = ["Csr", "Floats", "Matrix", "Problem", "compressed", "in_cache", "make_loss"]
+__all__ = [
+    "Csr",
+    "Floats",
+    "Matrix",
+    "Problem",
+    "Sharded",
+    "ShardedLoss",
+    "column_moments",
+    "compressed",
+    "in_cache",
+    "make_loss",
+    "total_weight",
+]

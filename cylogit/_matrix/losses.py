@@ -1,11 +1,12 @@
 """The loss of a problem, as the sums over rows that solvers ask for."""
 
 from collections.abc import Callable
+from mmap import mmap
 
 import numpy as np
 
 from cylogit._kernels import exact
-from cylogit._matrix.forms import Csr, Problem
+from cylogit._matrix.forms import Csr, Floats, Problem
 
 SPARSE_ENOUGH = 0.25  # the share of nonzeros below which sparse kernels beat dense ones
 LEAST_WORK_TO_COMPRESS = 2e5
@@ -19,7 +20,7 @@ def make_loss(
     fit_intercept: bool,
     n_threads: int,
     heartbeat: Callable[[], object] | None = None,
-    center: bool = True,
+    center: Floats | bool = True,
 ) -> exact.RowLoss:
     """The loss as a function of theta, of shape (p + fit_intercept, n_outputs), which acts on [X - loss.center, 1].
 
@@ -32,9 +33,16 @@ def make_loss(
         y, weight, offset = y[chosen], weight[chosen], None if offset is None else offset[chosen]
     n_outputs = 1 if n_classes == 2 else n_classes
     loss = exact.RowLoss(X, y, n_outputs, weight, offset, chosen, fit_intercept, center, n_threads, heartbeat)
-    if isinstance(X, Csr) and center and fit_intercept and loss.n_rows and not X.all_ones:
+    if isinstance(X, Csr) and center is True and fit_intercept and loss.n_rows and not X.all_ones:
         return _center_far_columns(loss, X)
     return loss
+
+
+def is_mapped(X: object) -> bool:
+    """Whether X is a view of a file, which may be larger than memory."""
+    while isinstance(X, np.ndarray):
+        X = X.base
+    return isinstance(X, mmap)
 
 
 def compressed(loss: exact.RowLoss) -> exact.RowLoss:
@@ -62,5 +70,9 @@ def _center_far_columns(loss: exact.RowLoss, X: Csr) -> exact.RowLoss:
     center = np.zeros(X.shape[1])
     if not loss.find_far_columns(FAR, center):
         return loss
-    shifted = X._replace(data=X.data - center[X.indices])
-    return loss.on_matrix(shifted, center, same_rows=True)
+    return loss.on_matrix(shifted(X, center), center, same_rows=True)
+
+
+def shifted(X: Csr, center: Floats) -> Csr:
+    """X - center, where the center is zero but for columns that every row stores."""
+    return X._replace(data=X.data - center[X.indices], all_ones=False)

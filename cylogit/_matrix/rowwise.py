@@ -7,6 +7,7 @@ import numpy as np
 
 from cylogit._matrix.forms import Csr, Floats, Matrix, Problem
 from cylogit._matrix.losses import make_loss
+from cylogit._matrix.sharded import Sharded, add_parts, cut_like, sum_blocks
 
 Total = TypeVar("Total")
 
@@ -19,6 +20,9 @@ def sum_rows(function: Callable[..., Total], problem: Problem, *args: Any, along
 
     The function returns a number, an array, a list (lists are joined) or a tuple of those, which it does not keep.
     """
+    if isinstance(problem.X, Sharded):
+        cuts = [cut_like(values, problem.X) for values in along]
+        return sum_blocks(_sum_shard, problem, function, args, *cuts, named_after=function)
     n_rows, width = problem.X.shape[0], problem.X.shape[1] * (problem.n_classes - 1) + 1
     step = max(_BLOCK_ENTRIES // width, min(2 * width, 8192))  # enough rows to be worth a width^2 result
     if 0 < n_rows <= step and problem.weight is None:
@@ -38,12 +42,8 @@ def sum_rows(function: Callable[..., Total], problem: Problem, *args: Any, along
     return total
 
 
-def add_parts(total: Any, part: Any) -> Any:
-    """Add two results of a block function, reusing the first."""
-    if isinstance(total, tuple):
-        return tuple(map(add_parts, total, part))
-    total += part
-    return total
+def _sum_shard(shard: Problem, function: Callable[..., Total], args: tuple[Any, ...], *along: Matrix) -> Total:
+    return sum_rows(function, shard, *args, along=along)
 
 
 def take_rows(values: Matrix | None, rows: Any) -> Any:

@@ -3,21 +3,25 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from cylogit._kernels import exact
-from cylogit._matrix import Csr, Floats, Problem, compressed, make_loss
+from cylogit._matrix import Csr, Floats, Problem, ShardedLoss, compressed, make_loss
 from cylogit._solvers import dual, full_hessian, limited_memory, row_span, working_set
 from cylogit._solvers.objective import NOT_FINITE, OUT_OF_STEPS, SAFETY, STALLED, UNDERFLOW, Fit, Goal, Terms
 from cylogit._solvers.spec import NonFiniteError, Penalty, Settings, Solution
 
 # Work is in rough CPU cycles.
 SMALL_WORK = 1.5e5  # a step this cheap costs microseconds, so converge fully
+SMALL_PASS = 1.5e4  # so does one that reuses its Hessian
 MEDIUM_WORK = 2e7  # up to this much a pass, unpenalised fits converge fully, to agree with R in every coefficient
 FULL_TOL = 1e-17
 FEW_ROWS = 800  # the products of that many rows cost about as much as L-BFGS
 FAIR_PRICE = 30  # of a Hessian, in passes: above it, methods that need none are tried first
+SAMPLE_ROWS = 1200  # for each parameter: from such a start, no margin moves far enough to need a third round
+SAMPLE_BYTES = 32 << 20
 
 FAILURES = {
     OUT_OF_STEPS: "it ran out of steps",
@@ -38,24 +42,42 @@ def solve_path(
     """Minimise the objective at each C in turn, each from the solutions before it."""
     loss = make_loss(problem, settings.fit_intercept, settings.n_threads, settings.heartbeat)
     terms = Terms.of(penalty, loss.width, loss.intercept)
-    sparse_form = compressed(loss)
-    if terms.lasso is None or _suits_hessian(sparse_form):  # a working set is quickest on dense columns
-        loss = sparse_form
+    if isinstance(loss, ShardedLoss):
+        start = start or _start_on_a_sample(loss, penalty._replace(C=Cs[0]), settings)
+        row_work = loss.summary.pass_work
+    else:
+        sparse_form = compressed(loss)
+        if terms.lasso is None or _suits_hessian(sparse_form):  # a working set is quickest on dense columns
+            loss = sparse_form
+        row_work = loss.pass_work
     strengths = [1 / float(C) for C in Cs]
     all_penalised = min(strengths) > 0 and (penalty.factor is None or bool(penalty.factor.all()))
     tol = SAFETY * min(settings.tol, 1e-6)
-    if loss.hessian_work + exact.factor_work(loss.size) < SMALL_WORK or (
-        max(strengths) == 0 and loss.pass_work < MEDIUM_WORK
-    ):
+    is_small = loss.hessian_work + exact.factor_work(loss.size) < SMALL_WORK or loss.pass_work < SMALL_PASS
+    if is_small or (max(strengths) == 0 and row_work < MEDIUM_WORK):
         tol = FULL_TOL
     goal = Goal(tol, settings.max_iter, 0.0 if all_penalised else 1e-12 * loss.class_totals.min())
     for fit in _minimise(loss, terms, strengths, start and _parameters(start, loss), goal):
         yield _solution(fit, loss, terms)
 
 
-def _minimise(
-    loss: exact.RowLoss, terms: Terms, strengths: Sequence[float], start: Floats | None, goal: Goal
-) -> Iterator[Fit]:
+def _start_on_a_sample(loss: ShardedLoss, penalty: Penalty, settings: Settings) -> Solution | None:
+    """One round, in which a worker fits a sample of all blocks, saves the several that Newton's first steps take."""
+    n_rows = min(SAMPLE_ROWS * loss.size, loss.n_rows * min(1 / 4, SAMPLE_BYTES / (loss.summary.n_bytes + 1)))
+    if n_rows < full_hessian.LEAST_ROWS_PER_PARAMETER * loss.size:
+        return None
+    return loss.on_sample(n_rows, _solve_sample, penalty, Settings(settings.fit_intercept, max_iter=100))
+
+
+def _solve_sample(sample: Problem, penalty: Penalty, settings: Settings) -> Solution | None:
+    try:
+        solution = solve(sample, penalty, settings)
+    except ValueError:  # the fit of all rows says what is wrong, if anything is
+        return None
+    return None if solution.suspect or solution.failure else solution
+
+
+def _minimise(loss: Any, terms: Terms, strengths: Sequence[float], start: Floats | None, goal: Goal) -> Iterator[Fit]:
     """Run the algorithm that suits the problem's shape."""
     p, n = len(loss.center), loss.n_rows
     algorithm: Callable[..., Iterator[Fit]] = limited_memory.solve
@@ -63,6 +85,8 @@ def _minimise(
         algorithm = full_hessian.solve
     elif terms.lasso is not None:
         algorithm = working_set.solve
+    elif isinstance(loss, ShardedLoss):  # the methods below need the rows at hand
+        pass
     elif goal.floor == 0 and isinstance(loss.X, Csr):
         if p >= n and terms.ridge[:p].min() == terms.ridge.max():
             algorithm = dual.solve
@@ -107,15 +131,16 @@ def _solution(fit: Fit, loss: exact.Loss, terms: Terms) -> Solution:
         raise ValueError("A column of X holds only values too small to square in float64 (below 1e-140). Rescale it.")
     theta = fit.theta
     if loss.n_outputs > 1:
-        # A shift of all classes changes no probability. Without a lasso or a bound, the symmetric solution is best.
-        free = np.ones(loss.width, bool) if terms.lasso is None else terms.lasso == 0
+        # A shift of all classes changes no probability. Without a lasso, the best is as symmetric as the bounds allow.
+        shift = np.einsum("jk->j", theta) / loss.n_outputs
         if terms.lower is not None and terms.upper is not None:
-            free &= np.isinf(terms.lower) & np.isinf(terms.upper)
-        theta = theta - (np.einsum("jk->j", theta) * (free / loss.n_outputs))[:, None]
+            shift = shift.clip(theta.max(axis=1) - terms.upper, theta.min(axis=1) - terms.lower)
+        theta = terms.clip(theta - (shift if terms.lasso is None else shift * (terms.lasso == 0))[:, None])
     coef, intercept = loss.coefficients(theta)
     if loss.n_outputs > 1:
         intercept -= intercept.mean()
-    return Solution(coef, intercept, fit.loss, max(fit.n_steps, 1), FAILURES.get(fit.status), fit.suspect)
+    failure = FAILURES.get(fit.status)
+    return Solution(coef, intercept, fit.loss, max(fit.n_steps, 1), failure, fit.suspect or failure is not None)
 
 
 def _not_finite() -> NonFiniteError:

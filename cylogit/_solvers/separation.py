@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cylogit._matrix import Floats, Problem, make_loss
+from cylogit._matrix import Floats, Problem, Sharded, make_loss
 from cylogit._matrix.rowwise import row_weights, sum_rows
 from cylogit._solvers import cone
 from cylogit._solvers.rank import DOUBTFUL_PIVOT, clean_product, factorise, factorise_rows, whiten
@@ -325,6 +325,8 @@ def _solve_whole_program(problem: Problem, space: cone.Space, allowed: Floats) -
     """The columns of one separating direction: maximise sum(Ad) subject to 0 <= Ad <= 1, as one sparse program."""
     from scipy import optimize, sparse
 
+    if isinstance(problem.X, Sharded):  # the program would bring every row to the client
+        return _leave_open(space, "cannot run on Dask input")
     A = sparse.csr_array(sparse.vstack(sum_rows(cone.constraint_matrices, problem, space)))
     largest = abs(A).max(axis=0).toarray().ravel()
     A = A * (1 / np.where(largest > 0, largest, 1))
@@ -336,13 +338,19 @@ def _solve_whole_program(problem: Problem, space: cone.Space, allowed: Floats) -
         options={"time_limit": _PROGRAM_SECONDS},
     )
     if not answer.success:
-        warn(
-            SeparationWarning(
-                f"Some fitted probabilities are 0 or 1, and with {A.shape[1]:,} unpenalised coefficients the test for "
-                "separation did not finish, so some of them may have no finite estimate. A finite C rules that out."
-            )
-        )
-    if not answer.success or answer.fun > -0.5:  # under separation some constraint reaches 1
+        return _leave_open(space, "did not finish")
+    if answer.fun > -0.5:  # under separation some constraint reaches 1
         return space.columns[:0]
     order = np.argsort(-abs(answer.x))
     return _columns_of(order[abs(answer.x[order]) > 1e-7], space)
+
+
+def _leave_open(space: cone.Space, reason: str) -> NDArray[np.intp]:
+    warn(
+        SeparationWarning(
+            f"Some fitted probabilities are 0 or 1, and with {space.width * (space.n_classes - 1):,} unpenalised "
+            f"coefficients the test for separation {reason}, so some of them may have no finite estimate. "
+            "A finite C rules that out."
+        )
+    )
+    return space.columns[:0]

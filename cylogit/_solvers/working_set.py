@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cylogit._kernels import exact
-from cylogit._matrix import Csr, Floats
+from cylogit._matrix import Csr, Floats, ShardedLoss
 from cylogit._solvers.objective import CONVERGED, NOT_FINITE, Fit, Goal, Minimiser, Terms, Trail
 
 FIRST_FEATURES = 64
+LARGEST_SHARDED_SET = 6000  # parameters: each block then returns a Hessian of 288 MB
 NEAR = 0.9  # features whose pull is within this share of entering are added with those that must
 ROUGH_TOL = 1e-3  # while the set is known to be incomplete
 LOOKAHEAD = 8  # points of a path that are provided for at once, and on dense data checked in one pass
@@ -37,34 +38,53 @@ class Pulls:
 class WorkingSet:
     def __init__(self, whole: exact.RowLoss, terms: Terms, start: Floats | None) -> None:
         assert terms.lasso is not None
-        self.whole, self.terms, self.loss = whole, terms, exact.ColumnLoss(whole)
+        self.whole, self.terms = whole, terms
+        self.loss = self.new_loss()
         p = whole.width - whole.intercept
         self.rows = np.arange(p, whole.width)  # of theta that the set holds, with the intercept's last
         self.pulls = Pulls(terms, whole.n_outputs)
         needed = terms.lasso == 0
         if terms.lower is not None and terms.upper is not None:
             needed |= (terms.lower > 0) | (terms.upper < 0)
+        self.needed = needed
         if start is not None:
-            needed |= start.any(axis=1)
+            needed = needed | start.any(axis=1)
         self.checked = False  # for NaN outside the set
         self.trail = Trail(None, keeps_signs=True)
         self.add(np.flatnonzero(needed[:p]) if needed[:p].any() or whole.intercept else np.zeros(1, np.intp))
         if start is not None:
             self.trail.start = start[self.rows]
 
-    def add(self, features: NDArray[np.intp]) -> None:
+    def new_loss(self) -> Any:
+        return exact.ColumnLoss(self.whole)
+
+    def extended_minimiser(self, features: NDArray[np.intp]) -> Minimiser:
+        """For the set as it is once these features have joined its rows."""
         self.loss.extend(features)
+        return Minimiser(exact.ColumnProximal, self.loss, self.terms.take(self.rows))
+
+    def residuals(self, fit: Fit) -> Floats:
+        """What `gradients` needs to know of the point just solved."""
+        return self.loss.residuals.copy()
+
+    def gradients(self, residuals: list[Floats]) -> Floats:
+        return self.whole.correlate(np.hstack(residuals))
+
+    def add(self, features: NDArray[np.intp]) -> None:
         place = len(self.rows) - self.whole.intercept
         self.rows = np.concatenate([self.rows[:place], features, self.rows[place:]])
         self.pulls.ignore(self.rows)
-        self.minimiser = Minimiser(exact.ColumnProximal, self.loss, self.terms.take(self.rows))
+        self.minimiser = self.extended_minimiser(features)
         zeros = np.zeros((len(features), self.whole.n_outputs))
         self.trail.reshape(lambda theta: np.concatenate([theta[:place], zeros, theta[place:]]))
 
+    def room(self) -> int:
+        return max(FIRST_FEATURES, 3 * self.trail.n_in_use())
+
     def grow(self, pull: Floats, strength: float) -> bool:
-        """Add the features that pull hardest, up to three for each one in use. True if a needed one is left out."""
+        """Add the features that pull hardest, as there is room. True if some that must enter are left out."""
         wanted = np.flatnonzero(pull > NEAR * strength)
-        room = max(FIRST_FEATURES, 3 * self.trail.n_in_use())
+        room = self.room()
         incomplete = False
         if len(wanted) > room:
             order = np.argpartition(-pull[wanted], room)
@@ -86,9 +106,9 @@ class WorkingSet:
         fits, residuals, trail = [], [], self.trail.copy()
         for strength in strengths:
             fits.append(self.minimiser.minimise(strength, trail.predict(strength), goal))
-            residuals.append(self.loss.residuals.copy())
+            residuals.append(self.residuals(fits[-1]))
             trail.add(strength, fits[-1].theta)
-        gradients = self.whole.correlate(np.hstack(residuals))
+        gradients = self.gradients(residuals)
         if not self.checked and not np.isfinite(gradients).all():
             fits[0] = fits[0]._replace(status=NOT_FINITE)
         self.checked = True
@@ -100,11 +120,53 @@ class WorkingSet:
         return fit._replace(theta=theta)
 
 
-def solve(
-    loss: exact.RowLoss, terms: Terms, strengths: Sequence[float], start: Floats | None, goal: Goal
-) -> Iterator[Fit]:
-    working = WorkingSet(loss, terms, start)
-    batch = 1 if isinstance(loss.X, Csr) else max(1, LOOKAHEAD // loss.n_outputs)
+class ShardedWorkingSet(WorkingSet):
+    """The workers pick the set's columns out of their blocks, and the client holds the set's Hessian."""
+
+    whole: Any
+
+    def new_loss(self) -> None:
+        return None
+
+    def extended_minimiser(self, features: NDArray[np.intp]) -> Minimiser:
+        loss = self.whole.on_features(self.rows[: len(self.rows) - self.whole.intercept])
+        return Minimiser(exact.Proximal, loss, self.terms.take(self.rows))
+
+    def residuals(self, fit: Fit) -> Floats:
+        return self.widen(fit).theta
+
+    def gradients(self, residuals: list[Floats]) -> Floats:
+        return self.whole.gradients(residuals)
+
+    def room(self) -> int:
+        """The Hessian grows as the square of the set, so features that are not in use leave before it grows large."""
+        most = LARGEST_SHARDED_SET // self.whole.n_outputs
+        if len(self.rows) + super().room() > most // 4:
+            self.drop_unused()
+        return max(1, min(super().room(), max(FIRST_FEATURES, len(self.rows)), most - len(self.rows)))
+
+    def drop_unused(self) -> None:
+        trail = self.trail
+        thetas = [theta for theta in (trail.start, trail.resumed) if theta is not None]
+        kept = self.needed[self.rows] | np.hstack(thetas).any(axis=1)
+        if kept.any() and not kept.all():
+            self.rows, self.pulls = self.rows[kept], Pulls(self.terms, self.whole.n_outputs)
+            trail.reshape(lambda theta: theta[kept])
+            self.add(self.rows[:0])
+
+    def add(self, features: NDArray[np.intp]) -> None:
+        if (len(self.rows) + len(features)) * self.whole.n_outputs > LARGEST_SHARDED_SET:
+            raise ValueError(
+                f"On Dask input, a lasso or bounds can leave at most {LARGEST_SHARDED_SET:,} coefficients nonzero, and "
+                "this fit needs more. Lower C, use ridge or SGDClassifier, or fit from a memory map."
+            )
+        super().add(features)
+
+
+def solve(loss: Any, terms: Terms, strengths: Sequence[float], start: Floats | None, goal: Goal) -> Iterator[Fit]:
+    is_sharded = isinstance(loss, ShardedLoss)
+    working = (ShardedWorkingSet if is_sharded else WorkingSet)(loss, terms, start)
+    batch = 1 if is_sharded or isinstance(loss.X, Csr) else max(1, LOOKAHEAD // loss.n_outputs)
     known: list[tuple[float, Floats]] = []  # the pulls at the last two finished points
     done, provided, spent, incomplete = 0, 0, 0, start is None
     while done < len(strengths):

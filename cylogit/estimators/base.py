@@ -1,5 +1,6 @@
 """What every fitted model does."""
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -7,17 +8,20 @@ from numpy.typing import NDArray
 
 from cylogit._config import thread_count
 from cylogit._input import Schema, non_finite_error, parameters, read_features, read_labels, read_offset, read_weights
-from cylogit._input.arrays import read_numbers
+from cylogit._input.arrays import is_dask, read_numbers
+from cylogit._input.lazy import check_lazy_columns, mean_of_blocks, predict_blocks
 from cylogit._input.schema import some_of, unnamed
 from cylogit._input.sparse import is_sparse
 from cylogit._input.vectors import read_counts
 from cylogit._kernels import serve
 from cylogit._matrix.forms import Floats, Matrix
+from cylogit.estimators.blockwise import predict_block, score_block
 from cylogit.estimators.export import sklearn_model
 from cylogit.estimators.protocol import Estimator, not_fitted_error
 from cylogit.estimators.single_row import read_row
 
 _predict_row = serve.predict_row
+_NEEDS_OFFSET = "This model was fitted with an offset, so it needs offset= here too. For none, pass 0."
 
 
 class LinearClassifier(Estimator):
@@ -94,11 +98,31 @@ class LinearClassifier(Estimator):
         if offset is not None:
             offset = read_offset(offset, X.shape[0], max(2, len(coef)))
         elif self._uses_offset:
-            raise ValueError("This model was fitted with an offset, so it needs offset= here too. For none, pass 0.")
+            raise ValueError(_NEEDS_OFFSET)
         result, finite = serve.predict(X, coef, intercept, offset, output, threshold, self._count_threads)
         if not finite:
             raise _why_not_finite(X, coef, intercept, schema)
         return result
+
+    def _for_workers(self, X: Any, offset: Any) -> "LinearClassifier":
+        """A copy that later fits leave alone, and that takes one thread: Dask runs the blocks side by side."""
+        coef, intercept = self._coefficients()
+        model, schema = LinearClassifier(), self._schema_for(coef)
+        check_lazy_columns(X, schema, type(self).__name__)
+        if offset is None and self._uses_offset:
+            raise ValueError(_NEEDS_OFFSET)
+        model._set_fitted(coef.copy(), intercept.copy(), np.array(self.classes_), schema, n_jobs=1)
+        return model
+
+    def _predict_lazily(self, method: str, X: Any, offset: Any, **options: Any) -> Any:
+        model = self._for_workers(X, offset)
+        n_classes, is_label = len(model.classes_), method == "predict"
+        width = None if is_label or (method == "decision_function" and n_classes == 2) else n_classes
+        dtype = model.classes_.dtype if is_label else float
+        return predict_blocks(partial(predict_block, model, method, options), X, offset, width, dtype)
+
+    def _score_blocks(self, method: str, X: Any, **vectors: Any) -> float:
+        return mean_of_blocks(partial(score_block, self._for_workers(X, vectors["offset"]), method), X, **vectors)
 
     def decision_function(self, X: Any, *, offset: Any = None) -> Floats:
         """Return the scores, ``X @ coef_.T + intercept_ + offset``.
@@ -106,7 +130,7 @@ class LinearClassifier(Estimator):
         Parameters
         ----------
         X : array, sparse matrix or data frame of shape (n_rows, n_features)
-            With the columns that the model was fitted on.
+            With the columns that the model was fitted on. A Dask array or DataFrame gives a lazy Dask array.
         offset : float or array of shape (n_rows,) or (n_rows, n_classes), optional
             Added to the scores. A model that was fitted with an offset requires one.
 
@@ -115,6 +139,8 @@ class LinearClassifier(Estimator):
         ndarray of shape (n_rows,) or (n_rows, n_classes)
             For two classes, the log odds of ``classes_[1]``.
         """
+        if is_dask(X):
+            return self._predict_lazily("decision_function", X, offset)
         scores = self._predict(X, offset, serve.SCORES)
         return scores.ravel() if scores.shape[1] == 1 else scores
 
@@ -131,6 +157,8 @@ class LinearClassifier(Estimator):
         ndarray of shape (n_rows, n_classes)
             The columns follow `classes_`.
         """
+        if is_dask(X):
+            return self._predict_lazily("predict_proba", X, offset)
         return self._predict(X, offset, serve.PROBABILITIES)
 
     def predict_log_proba(self, X: Any, *, offset: Any = None) -> Floats:
@@ -145,6 +173,8 @@ class LinearClassifier(Estimator):
         -------
         ndarray of shape (n_rows, n_classes)
         """
+        if is_dask(X):
+            return self._predict_lazily("predict_log_proba", X, offset)
         return self._predict(X, offset, serve.LOG_PROBABILITIES)
 
     def predict(self, X: Any, threshold: float = 0.5, *, offset: Any = None) -> NDArray[Any]:
@@ -166,6 +196,8 @@ class LinearClassifier(Estimator):
             threshold = parameters.number("threshold", threshold, 0, 1, "[]")
             if threshold != 0.5 and (n_classes := len(self._coefficients()[0])) > 2:
                 raise ValueError(f"threshold applies to two classes, but this model has {n_classes}.")
+        if is_dask(X):
+            return self._predict_lazily("predict", X, offset, threshold=threshold)
         indices = self._predict(X, offset, serve.CLASS_INDICES, threshold)
         return np.asarray(self.classes_).take(indices)
 
@@ -206,6 +238,8 @@ class LinearClassifier(Estimator):
             The true labels. A class that the model never saw counts as a miss.
         sample_weight : array of shape (n_rows,), optional
         """
+        if is_dask(X):
+            return self._score_blocks("score", X, y=y, sample_weight=sample_weight, offset=offset)
         predicted = self._predict(X, offset, serve.CLASS_INDICES)
         codes, found = read_labels(y, len(predicted))
         right = _indices_among(found, np.asarray(self.classes_)).take(predicted) == codes
@@ -224,6 +258,8 @@ class LinearClassifier(Estimator):
         trials : array of shape (n_rows,), optional
             The mean is then over trials.
         """
+        if is_dask(X):
+            return self._score_blocks("log_loss", X, y=y, sample_weight=sample_weight, offset=offset, trials=trials)
         log_p = self._predict(X, offset, serve.LOG_PROBABILITIES)
         n_rows, n_classes = log_p.shape
         weight = read_weights(sample_weight, n_rows)

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from cylogit._input import Training, read_training
+from cylogit._input import Training, read_any_training
 from cylogit._input.parameters import flag, integer, number
 from cylogit._options import iterations, read_penalty, read_settings
 from cylogit._progress import progress_bar, ticking
@@ -114,6 +114,7 @@ class LogisticRegression(LinearClassifier):
         Parameters
         ----------
         X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+            A memory map is read in place, and a Dask array or DataFrame stays on its workers.
         y : array-like of shape (n_samples,)
             Labels of any type; with `trials`, the counts of successes.
         sample_weight : array-like of shape (n_samples,), optional
@@ -126,7 +127,7 @@ class LogisticRegression(LinearClassifier):
         C, l1_ratio = self._strength()
         settings = read_settings(self.fit_intercept, self.tol, self.max_iter, self.n_jobs)
         check_unused(self)
-        training = read_training(
+        training = read_any_training(
             X,
             y,
             sample_weight=sample_weight,

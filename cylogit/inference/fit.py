@@ -6,9 +6,12 @@ from typing import Any
 import numpy as np
 
 from cylogit._config import thread_count
-from cylogit._input import non_finite_error, parameters, read_training
+from cylogit._input import non_finite_error, parameters, read_any_training
+from cylogit._input.arrays import is_dask
 from cylogit._input.groups import read_groups
+from cylogit._input.sharded import read_sharded_groups, sharded_trials
 from cylogit._input.vectors import read_vector
+from cylogit._matrix import Sharded
 from cylogit._solvers import NonFiniteError, Settings
 from cylogit._warnings import SeparationWarning, warn, warn_not_converged
 from cylogit.inference.covariance import COV_TYPES, robust_root
@@ -81,6 +84,8 @@ def logit(
         if not fit_intercept:
             raise ValueError("To leave out the intercept of a formula, end it with '- 1'.")
         data, caller = y if data is None else data, sys._getframe(1)
+        if is_dask(data):
+            raise TypeError("A formula needs a frame in memory. With Dask, pass the columns themselves: logit(X, y).")
         formula = Formula(X, data, caller.f_globals | dict(caller.f_locals))
         X, y, fit_intercept = formula.X, formula.y, formula.intercept
         sample_weight, offset, trials, groups = (
@@ -92,7 +97,7 @@ def logit(
     elif y is None:
         raise ValueError("logit needs the outcomes: logit(X, y), or logit('y ~ x', data=frame).")
 
-    problem, classes, schema = read_training(
+    problem, classes, schema = read_any_training(
         X, y, sample_weight=sample_weight, offset=offset, trials=trials, drop_first=fit_intercept, n_jobs=n_jobs
     )
     n_rows, n_columns = problem.X.shape
@@ -104,8 +109,12 @@ def logit(
     if formula is not None:
         schema = formula.schema
         problem = problem._replace(offset=add_offsets(problem.offset, formula.offset, n_rows, len(classes)))
-    groups = None if groups is None else read_groups(groups, n_rows)
-    trials = None if trials is None else np.array(read_vector(trials, "trials", (n_rows,)))
+    if isinstance(problem.X, Sharded):
+        groups = None if groups is None else read_sharded_groups(groups, problem.X)
+        trials, n_jobs = None if trials is None else sharded_trials(problem), 1  # Dask runs the blocks side by side
+    else:
+        groups = None if groups is None else read_groups(groups, n_rows)
+        trials = None if trials is None else np.array(read_vector(trials, "trials", (n_rows,)))
     settings = Settings(fit_intercept, tol=1e-14, n_threads=thread_count(n_jobs))
     try:
         fit = estimate(problem, settings, firth)

@@ -6,6 +6,7 @@ import numpy as np
 
 from cylogit._matrix import Floats, Matrix, Problem
 from cylogit._matrix.rowwise import row_weights, sum_rows
+from cylogit._matrix.sharded import Sharded, map_blocks, sum_blocks
 from cylogit._solvers.separation import can_move
 from cylogit._warnings import warn_not_converged
 from cylogit.inference import sums
@@ -106,7 +107,15 @@ def nested_columns(larger: Likelihood, fit: Estimate, smaller: Likelihood, small
     big, small, firth = larger.problem, smaller.problem, fit.penalty is not None
     if firth != (small_fit.penalty is not None):
         raise ValueError("A likelihood-ratio test needs both models fitted with firth=True, or neither.")
-    if not (np.array_equal(big.y, small.y) and np.array_equal(row_weights(big), row_weights(small))):
+    if not isinstance(big.X, Sharded) and not isinstance(small.X, Sharded):
+        n_unlike, n_gaps = _differences(big, small)
+        gap: Any = _offset_gap(big, small) if n_gaps else None
+    elif isinstance(big.X, Sharded) and isinstance(small.X, Sharded) and big.X.lengths == small.X.lengths:
+        n_unlike, n_gaps = sum_blocks(_differences, big, small)
+        gap = map_blocks(_offset_gap, big, small)
+    else:
+        raise ValueError("A likelihood-ratio test on Dask input needs both models fitted to the same blocks of rows.")
+    if n_unlike:
         raise ValueError("A likelihood-ratio test needs both models fitted to the same rows, outcomes and weights.")
     root = column_factors(big, fit.point).root
 
@@ -118,13 +127,24 @@ def nested_columns(larger: Likelihood, fit: Estimate, smaller: Likelihood, small
         return root @ explained
 
     # The smaller model may fix a coefficient through its offset.
-    gap = np.subtract(0.0 if big.offset is None else big.offset, 0.0 if small.offset is None else small.offset)
-    if gap.any():
+    if n_gaps:
         if firth:
             raise ValueError("A likelihood-ratio test of Firth fits needs the same offset in both.")
-        gap = gap[:, None] if gap.ndim == 1 else gap[:, 1:] - gap[:, :1]
-        expressed(gap, sums.Point(np.zeros(gap.shape[1]), False, gap[:0]), slice(None))
+        width = big.n_classes - 1
+        expressed(gap, sums.Point(np.zeros(width), False, np.empty((0, width))), slice(None))
     return expressed(small.X, small_fit.point, small_fit.active[: small_fit.point.theta.shape[1]])
+
+
+def _differences(big: Problem, small: Problem) -> tuple[int, int]:
+    """Whether the outcomes or the weights differ, and if not whether the offsets do."""
+    if not (np.array_equal(big.y, small.y) and np.array_equal(row_weights(big), row_weights(small))):
+        return 1, 0
+    return 0, int((big.offset is not None or small.offset is not None) and _offset_gap(big, small).any())
+
+
+def _offset_gap(big: Problem, small: Problem) -> Floats:
+    gap = np.subtract(0.0 if big.offset is None else big.offset, 0.0 if small.offset is None else small.offset)
+    return gap[:, None] if gap.ndim == 1 else gap[:, 1:] - gap[:, :1]
 
 
 def penalised_statistic(likelihood: Likelihood, fit: Estimate, columns: Floats, start: Floats) -> float:

@@ -1,7 +1,7 @@
 """What `logit` returns."""
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -9,9 +9,12 @@ from numpy.typing import NDArray
 
 from cylogit import plots
 from cylogit._input import parameters
+from cylogit._input.arrays import is_dask
+from cylogit._input.lazy import check_lazy_columns, predict_blocks
 from cylogit._kernels import algebra
-from cylogit._matrix import Floats
+from cylogit._matrix import Floats, Problem
 from cylogit._matrix.rowwise import sum_rows
+from cylogit._matrix.sharded import Sharded, as_array, map_blocks
 from cylogit._solvers.separation import describe, listing
 from cylogit._warnings import warn
 from cylogit.inference import effects, profile, sums
@@ -54,6 +57,20 @@ def _test(statistic: float, df: int) -> LikelihoodRatioTest:
 
     statistic = max(float(statistic), 0.0)
     return LikelihoodRatioTest(statistic, df, float(chdtrc(df, statistic)))
+
+
+def _predictions(problem: Problem, fit: Estimate, root: Floats | None) -> Floats:
+    parts = sum_rows(effects.predictions, problem._replace(weight=None), fit, root)
+    values = np.concatenate(parts or [np.empty((2, 0, problem.n_classes))], axis=1)
+    return values[..., 0] if problem.n_classes == 2 else values
+
+
+def _probabilities(problem: Problem, fit: Estimate) -> Floats:
+    return _predictions(problem, fit, None)[0]
+
+
+def _predict_new(rows: Rows, fit: Estimate, new: Any, offset: Any) -> Floats:
+    return _probabilities(rows.read_new(new, offset), fit)
 
 
 class LogitResult:
@@ -352,9 +369,9 @@ class LogitResult:
         problem = self._rows.checked_likelihood(self._fit).problem if new is None else self._rows.read_new(new, offset)
         if new is None and offset is not None:
             raise ValueError("offset= goes with new rows. The training rows keep their own.")
-        parts = sum_rows(effects.predictions, problem._replace(weight=None), self._fit, root)
-        values = np.concatenate(parts or [np.empty((2, 0, len(self.classes)))], axis=1)
-        return values[..., 0] if len(self.classes) == 2 else values
+        if isinstance(problem.X, Sharded):
+            raise TypeError("predict_interval makes a table in memory, so after a fit on Dask input it needs new rows.")
+        return _predictions(problem, self._fit, root)
 
     def predict(self, new: Any = None, *, offset: Any = None) -> Floats:
         """The event's probability for each row, or with K > 2 classes an array of shape (n, K).
@@ -362,11 +379,24 @@ class LogitResult:
         Parameters
         ----------
         new : array, sparse matrix or data frame, optional
-            Rows in the form that was fitted; the training rows by default.
+            Rows in the form that was fitted; the training rows by default. Dask rows give a lazy Dask array.
         offset : array, optional
             Needed if the fit was given one as an array.
         """
+        width, problem = None if len(self.classes) == 2 else len(self.classes), self._rows.problem
+        if is_dask(new):
+            if self._rows.formula is not None:
+                raise TypeError("A model fitted with a formula predicts only on a frame in memory.")
+            check_lazy_columns(new, self._rows.schema, "this logit fit")
+            self._rows.check_offset(offset)
+            light = self._rows._replace(problem=None, trials=None, witness=None)  # type: ignore[arg-type]
+            return predict_blocks(partial(_predict_new, light, self._on_one_thread()), new, offset, width, float)
+        if new is None and offset is None and isinstance(problem.X, Sharded):
+            return as_array(map_blocks(_probabilities, problem, self._fit), width, float)
         return self._predicted(new, offset, None)[0]
+
+    def _on_one_thread(self) -> Estimate:
+        return self._fit._replace(point=self._fit.point._replace(n_threads=1))
 
     def predict_interval(self, new: Any = None, *, offset: Any = None, level: float = 0.95) -> Table:
         """`predict` as ``probability``, with its ``se`` and a confidence interval from ``low`` to ``high``.

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cylogit._input import Schema, non_finite_error, read_features, read_offset
-from cylogit._matrix import Csr, Floats, Problem
+from cylogit._matrix import Csr, Floats, Problem, Sharded
 from cylogit._solvers import NonFiniteError, Settings
 from cylogit.inference.estimate import Estimate
 from cylogit.inference.formula import Formula, column
@@ -43,6 +43,11 @@ class Rows(NamedTuple):
             "Fit again, or pass X.copy() to logit."
         )
 
+    def check_offset(self, offset: Any) -> None:
+        """An offset is never assumed to be zero."""
+        if offset is None and self.offset_given:
+            raise ValueError("This model was fitted with an offset, so it needs offset= to predict. Pass 0 for none.")
+
     def read_new(self, new: Any, offset: Any) -> Problem:
         """Rows to predict, with no outcomes."""
         if self.formula is None:
@@ -52,8 +57,7 @@ class Rows(NamedTuple):
         if error := non_finite_error(X, self.schema):
             raise error
         offset = self.offset_column if offset is None else offset
-        if offset is None and self.offset_given:
-            raise ValueError("This model was fitted with an offset, so it needs offset= to predict. Pass 0 for none.")
+        self.check_offset(offset)
         offset = column(new, offset) if isinstance(offset, str) else offset
         n_rows, n_classes = X.shape[0], len(self.classes)
         return Problem(X, np.zeros(n_rows), n_classes, None, add_offsets(offset, own_offset, n_rows, n_classes))
@@ -68,6 +72,8 @@ def add_offsets(given: Any, own: Floats | None, n_rows: int, n_classes: int) -> 
 def detach(problem: Problem, settings: Settings, fit: Estimate, owned: bool) -> tuple[Problem, Any]:
     """A problem that the caller's later edits cannot reach, or else a witness that will show them."""
     X, y, n_classes, weight, offset = problem
+    if isinstance(X, Sharded):
+        return problem, None
     witness = None
     if not owned and (X.data if isinstance(X, Csr) else X).nbytes > _COPIED_BYTES:
         witness = Likelihood(problem, settings).evaluate(fit.point.theta.ravel())
