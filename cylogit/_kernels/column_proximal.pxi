@@ -90,7 +90,7 @@ cdef class ColumnProximal(Proximal):
             column = self.set.columns[j // self.n_outputs]
             scaled = scaled_values(column, self.own + j % self.n_outputs * self.n_rows,
                                    self.spare + worker * self.n_rows)
-            self.sums[j] = dot(scaled, self.set.ones.values, column.count)
+            self.sums[j] = sum_of(scaled, column.count)
             self.diagonal[j] = dot(scaled, column.values, column.count) if column.values else self.sums[j]
             if j < self.n_centered:
                 self.diagonal[j] = max(self.diagonal[j] - self.sums[j] * (self.sums[j] / self.total_curvature),

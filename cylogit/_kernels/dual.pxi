@@ -221,20 +221,10 @@ cdef inline double squared_norm(SparseRow row) noexcept nogil:
     return dot(row.values, row.values, row.count) if row.values else row.count
 
 
-cdef inline double sum_of(const double* values, Py_ssize_t count) noexcept nogil:
-    cdef double total = 0
-    cdef Py_ssize_t k
-    for k in range(count):
-        total += values[k]
-    return total
-
-
 cdef inline double normalise_logits(double* logits, double* shares, Py_ssize_t count) noexcept nogil:
     """Shift the logits so that the largest is 0, give their softmax, and return the sum of their exps."""
     cdef Py_ssize_t k
-    cdef double top = logits[0], total
-    for k in range(1, count):
-        top = max(top, logits[k])
+    cdef double top = largest_of(logits, count), total
     for k in range(count):
         logits[k] -= top
         shares[k] = exp_nonpositive(logits[k])

@@ -13,6 +13,27 @@ cdef struct Tally:
     double swing  # the largest ratio of new to old curvature, or of old to new, less 1
 
 
+cdef inline double sum_of(const double* values, Py_ssize_t count) noexcept nogil:
+    cdef vec sums = splat(0)
+    cdef double rest = 0
+    cdef Py_ssize_t i
+    for i in range(count // LANES):
+        sums += load(values + i * LANES)
+    for i in range(count % LANES):
+        rest += values[count - 1 - i]
+    return lane_sum(sums) + rest
+
+
+cdef inline double largest_of(const double* values, Py_ssize_t count) noexcept nogil:
+    cdef double a = values[0], b = a, c = a, d = values[count - 1]
+    cdef Py_ssize_t i
+    for i in range(0, count - 3, 4):
+        a, b, c, d = max(values[i], a), max(values[i + 1], b), max(values[i + 2], c), max(values[i + 3], d)
+    if count > 2:
+        a, b = max(values[count - 2], a), max(values[count - 3], b)
+    return max(max(a, b), max(c, d))
+
+
 cdef inline void remember(double* kept, const double* fresh, Py_ssize_t count, Tally* tally) noexcept nogil:
     cdef int64_t largest = bits_of(tally.swing), change  # non-negative doubles order as their bits do
     cdef Py_ssize_t i
@@ -51,25 +72,25 @@ cdef void softmax_batch(double* margins, Py_ssize_t pitch, Py_ssize_t count, Py_
     """Replace each row of margins by its weighted residuals. `spare` holds count * n_classes values."""
     cdef double losses[BATCH]
     cdef double excess[BATCH]
+    cdef double owns[BATCH]
     cdef double top, own, others, scale
     cdef double* row
     cdef double* shares
     cdef Py_ssize_t i, k, label
     for i in range(count):
         row = margins + i * pitch
-        top = row[0]
-        for k in range(1, n_classes):
-            top = row[k] if row[k] > top else top
+        top = largest_of(row, n_classes)
         for k in range(n_classes):
             spare[i * n_classes + k] = row[k] - top
         losses[i] = top - row[<Py_ssize_t> y[i]]
     for k in range(count * n_classes):
         spare[k] = exp_nonpositive(spare[k])
+    for i in range(count):  # the others are summed alone, since 1 - own would cancel
+        k = i * n_classes + <Py_ssize_t> y[i]
+        owns[i], spare[k] = spare[k], 0
     for i in range(count):
         row, shares, label = margins + i * pitch, spare + i * n_classes, <Py_ssize_t> y[i]
-        own, others = shares[label], 0
-        for k in range(n_classes):
-            others += shares[k] if k != label else 0.0
+        own, others = owns[i], sum_of(shares, n_classes)
         excess[i] = fabs(others + (own - 1))
         scale = 1 / (own + others)
         for k in range(n_classes):

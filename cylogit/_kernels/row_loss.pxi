@@ -19,6 +19,7 @@ cdef class RowLoss(Loss):
         cdef Rows* rows = &self.rows
         cdef const Py_ssize_t[::1] listed
         cdef Py_ssize_t i, length
+        cdef double* typical
         describe(X, &rows.X)
         self.X, self.y, self.weight, self.offset, self.chosen = X, y, weight, offset, chosen
         self.set_shape(rows.X.n_columns, n_outputs, intercept, Pulse(heartbeat))
@@ -40,8 +41,11 @@ cdef class RowLoss(Loss):
                 rows.n_values += length + 1
         self.center = np.zeros(rows.X.n_columns) if center is True or center is False else center
         rows.center = self.borrow(self.center, rows.X.n_columns)
-        if center is True and intercept and rows.count and not rows.X.sparse:
-            find_center(rows, self.zeros(TYPICAL_ROWS * rows.pitch))
+        if center is not False and rows.count and not rows.X.sparse:
+            typical = self.zeros(TYPICAL_ROWS * rows.pitch)
+            if center is True and intercept:
+                find_center(rows, typical)
+            rows.far_from_zero = is_far_from_zero(rows, typical)
         self.class_totals = np.empty(max(n_outputs, 2))
         total_classes(rows, self.borrow(self.class_totals, max(n_outputs, 2)))
         if offset is not None and rows.count and n_outputs == 1:

@@ -14,6 +14,7 @@ cdef struct Rows:
     Py_ssize_t longest  # the most values in a row
     double n_values
     bint intercept
+    bint far_from_zero  # some column may be, so that products must subtract the center first or lose digits
     double* center  # unused for sparse X
     const double* y
     const double* weight  # or NULL
@@ -88,26 +89,6 @@ cdef void score_batch(const Rows* rows, Py_ssize_t first, Py_ssize_t count, doub
                       spare, tally)
 
 
-cdef void score_runs(const Rows* rows, Py_ssize_t first, Py_ssize_t step, Py_ssize_t count, double* margins,
-                     Tally* tally) noexcept nogil:
-    """The same for two classes and four runs of `count` rows, `step` apart, as one batch."""
-    cdef double y[BATCH]
-    cdef double weight[BATCH]
-    cdef double curvature[BATCH]
-    cdef Py_ssize_t i, k, row
-    for k in range(4):
-        for i in range(count):
-            row = first + k * step + i
-            y[k * count + i], curvature[k * count + i] = rows.y[row], rows.curvature[row]
-            weight[k * count + i] = weight_of(rows, row)
-            if rows.offset:
-                margins[k * count + i] += rows.offset[row]
-    binary_batch(margins, 4 * count, y, weight, curvature, tally)
-    for k in range(4):
-        for i in range(count):
-            rows.curvature[first + k * step + i] = curvature[k * count + i]
-
-
 cdef inline double binary_curvature(double kept, double caution) noexcept nogil:
     return kept if kept > 0 else -kept if -kept > caution else caution if kept < 0 else 0.0
 
@@ -152,19 +133,38 @@ cdef inline Py_ssize_t typical_row(Py_ssize_t i, Py_ssize_t count) noexcept nogi
     return (2 * i + 1) * count // (2 * TYPICAL_ROWS)
 
 
+cdef void read_typical_rows(const Rows* rows, double* tile) noexcept nogil:
+    cdef Py_ssize_t which[TYPICAL_ROWS]
+    cdef Py_ssize_t i
+    for i in range(TYPICAL_ROWS):
+        which[i] = row_of(rows, typical_row(i, rows.count))
+    read_rows(&rows.X, which, TYPICAL_ROWS, rows.center, tile, rows.pitch)
+
+
 cdef void find_center(Rows* rows, double* tile) noexcept nogil:
     """Center each dense column on a typical value, the median of medians of nine rows.
 
     Unlike a mean it costs no pass, ignores outliers, and turns a constant column into exact zeros.
     """
-    cdef Py_ssize_t which[TYPICAL_ROWS]
-    cdef Py_ssize_t i, j, pitch = rows.pitch
-    for i in range(TYPICAL_ROWS):
-        which[i] = row_of(rows, typical_row(i, rows.count))
+    cdef Py_ssize_t j, pitch = rows.pitch
     clear(rows.center, rows.X.n_columns)
-    read_rows(&rows.X, which, TYPICAL_ROWS, rows.center, tile, pitch)
+    read_typical_rows(rows, tile)
     for j in range(rows.X.n_columns):
         rows.center[j] = median_of_nine(tile + j, pitch)
+
+
+cdef bint is_far_from_zero(const Rows* rows, double* tile) noexcept nogil:
+    """Whether some column's center is over 100 times its distance from every one of a few rows."""
+    cdef Py_ssize_t i, j
+    cdef double spread
+    read_typical_rows(rows, tile)
+    for j in range(rows.X.n_columns):
+        spread = 0
+        for i in range(TYPICAL_ROWS):
+            spread = max(spread, fabs(tile[i * rows.pitch + j]))
+        if 100 * spread < fabs(rows.center[j]):
+            return True
+    return False
 
 
 cdef void total_classes(const Rows* rows, double* totals) noexcept nogil:
