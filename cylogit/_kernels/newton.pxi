@@ -234,6 +234,8 @@ cdef class Newton(Arena):
             self.evaluate_trial()
             self.length = 0
             return GOING
+        if fresh and not self.model.exact and length < (0.1 if self.model.caution else 1e-4):
+            self.model.sharpen()  # the sample has missed the few rows that hold up some direction
         self.learn_and_accept(theta)
         self.swing, self.length, self.previous = self.model.loss.swing, min(length, 1), self.decrement
         self.model.age += 1
