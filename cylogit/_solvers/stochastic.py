@@ -8,8 +8,12 @@ import numpy as np
 
 from cylogit._kernels import online, scan
 from cylogit._matrix.forms import Csr, Floats, Problem
+from cylogit._matrix.losses import is_mapped
+from cylogit._matrix.sharded import Sharded, compute_block
 from cylogit._solvers.spec import NonFiniteError
 from cylogit._solvers.stochastic_state import CENTER_SAMPLE, Bank, Centers, Rows, saved_array
+
+MAPPED_BLOCK = 64 << 20  # bytes
 
 
 class Rule(NamedTuple):
@@ -89,11 +93,14 @@ class Learner:
     def learn(self, problem: Problem, rows: Rows, rule: Rule) -> tuple[float, float]:
         """One pass over these rows. Return the sums of their weighted losses, each before its update, and weights.
 
+        For a sharded problem, `rows` lists blocks.
         After an exception the learner is of no use until it is rolled back.
         """
-        self.coef.arrange(by_field=not isinstance(problem.X, Csr))
         if rule.shuffle and len(rows) > 1:
-            rows = self.shuffled(rows)
+            rows = self._in_blocks(self.shuffled(rows), problem.X)
+        if isinstance(problem.X, Sharded):
+            return self._visit(problem, rows, rule)
+        self.coef.arrange(by_field=not isinstance(problem.X, Csr))
         n_early = 0
         if self.centers.sample is not None and rule.fit_intercept:
             n_early = self._sample_centers(problem, rows, rule.batch_size)
@@ -104,6 +111,23 @@ class Learner:
             later_loss, later_weight = self._run(problem, rows[n_early:], rule)
             loss, weight = loss + later_loss, weight + later_weight
         return loss, weight
+
+    def _in_blocks(self, rows: Rows, X: Any) -> Rows:
+        """Keep the rows of each block of a large file together, so that an epoch reads each page once."""
+        if not isinstance(X, np.ndarray) or X.nbytes <= MAPPED_BLOCK or not is_mapped(X):
+            return rows
+        n_blocks = min(-(-X.nbytes // MAPPED_BLOCK), 2**16)
+        turns = self.shuffled(np.arange(n_blocks)).astype(np.uint16)
+        return rows[turns[rows // -(-len(X) // n_blocks)].argsort(kind="stable")]
+
+    def _visit(self, problem: Problem, blocks: Rows, rule: Rule) -> tuple[float, float]:
+        """The state goes to each block of a sharded problem in turn, and the rows stay where they are."""
+        plain, sums = self.to_plain(), np.zeros(2)
+        for index in blocks.tolist():
+            plain, block_sums = compute_block(index, _learn_block, problem, plain, rule)
+            sums += block_sums
+        vars(self).update(vars(self.from_plain(plain)), lock=self.lock)
+        return float(sums[0]), float(sums[1])
 
     def _run(self, problem: Problem, rows: Rows, rule: Rule) -> tuple[float, float]:
         loss, weight = online.learn(self, rule, problem, rows)
@@ -158,6 +182,13 @@ class Learner:
         learner.intercept.restore(plain["intercept"])
         learner.centers = Centers.from_plain(n_features, plain["centers"])
         return learner
+
+
+def _learn_block(block: Problem, plain: dict[str, Any], rule: Rule) -> tuple[dict[str, Any], tuple[float, float]]:
+    learner = Learner.from_plain(plain)
+    sums = learner.learn(block, np.arange(len(block.y)), rule)
+    learner.check_finite()
+    return learner.to_plain(), sums
 
 
 class Checkpoint:

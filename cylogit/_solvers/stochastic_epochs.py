@@ -8,6 +8,7 @@ import numpy as np
 
 from cylogit._kernels import online
 from cylogit._matrix.forms import Csr, Floats, Problem
+from cylogit._matrix.losses import is_mapped
 from cylogit._matrix.rowwise import take_rows
 from cylogit._matrix.scores import scores
 from cylogit._solvers.spec import NonFiniteError
@@ -82,7 +83,7 @@ def _penalty(learner: Learner, rule: Rule) -> float:
 def by_rows(problem: Problem) -> Problem:
     """The problem with each row's values side by side, where a copy is affordable: shuffled rows load far faster."""
     X = problem.X
-    if isinstance(X, Csr) or X.strides[1] == X.itemsize or X.nbytes > _LARGEST_COPY:
+    if isinstance(X, Csr) or X.strides[1] == X.itemsize or X.nbytes > _LARGEST_COPY or is_mapped(X):
         return problem
     return problem._replace(X=np.ascontiguousarray(X))
 
@@ -99,7 +100,10 @@ def hold_out(problem: Problem, fraction: float, seed: int) -> tuple[Block, Probl
     held = np.flatnonzero(is_held)
     if not len(held):
         raise ValueError("early_stopping has no rows to hold out: it needs a class with at least 2 rows.")
-    X, y, weight = (take_rows(values, held) for values in (problem.X, problem.y, problem.weight))
+    if is_mapped(problem.X):  # even a share of a file may not fit in memory
+        X, y, weight = problem.X, problem.y, is_held * (1.0 if problem.weight is None else problem.weight)
+    else:
+        X, y, weight = (take_rows(values, held) for values in (problem.X, problem.y, problem.weight))
     return Block(problem, np.flatnonzero(~is_held)), Problem(X, y, problem.n_classes, weight)
 
 

@@ -8,11 +8,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from cylogit._input import Training, parameters
+from cylogit._input import Training, parameters, read_any_training
 from cylogit._input.labels import read_classes
 from cylogit._input.schema import some_of
 from cylogit._kernels import online
 from cylogit._matrix.forms import Floats
+from cylogit._matrix.sharded import Sharded
 from cylogit._progress import progress_bar
 from cylogit._solvers.spec import NonFiniteError
 from cylogit._solvers.stochastic import Checkpoint, Learner, Rule
@@ -132,6 +133,7 @@ class SGDClassifier(StreamingClassifier):
         Parameters
         ----------
         X : array, sparse matrix or data frame of shape (n_rows, n_features)
+            Of a Dask X or a large memory map, the blocks are shuffled, and the rows within each.
         y : array of shape (n_rows,)
         coef_init, intercept_init : arrays shaped like `coef_` and `intercept_`, optional
             Where to start; zero by default.
@@ -144,7 +146,9 @@ class SGDClassifier(StreamingClassifier):
         """
         rule = self._rule()
         stopping = Stopping(*self._limits(), parameters.integer("n_iter_no_change", self.n_iter_no_change, 1))
-        training = self._read(X, y, sample_weight)
+        training = read_any_training(
+            X, y, sample_weight=sample_weight, class_weight=self.class_weight, n_jobs=self.n_jobs
+        )
         start = self._start(training, coef_init, intercept_init)
         learner = self._new_learner(training, rule)
         block, validate = self._split(training, rule, learner.seed)
@@ -237,6 +241,10 @@ class SGDClassifier(StreamingClassifier):
 
     def _split(self, training: Training, rule: Rule, seed: int) -> tuple[Block, Callable[..., float] | None]:
         """The rows to learn from, and with early stopping the score of the others."""
+        if isinstance(X := training.problem.X, Sharded):
+            if parameters.flag("early_stopping", self.early_stopping):
+                raise ValueError("early_stopping is not supported on Dask input. Leave it False, and stop by tol.")
+            return Block(training.problem, np.arange(len(X.keys))), None
         problem = by_rows(training.problem) if rule.shuffle else training.problem
         if not parameters.flag("early_stopping", self.early_stopping):
             return Block(problem, np.arange(len(problem.y))), None

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cylogit._input import read_features
+from cylogit._input.arrays import is_dask
 from cylogit._matrix.forms import Csr, Floats
 from cylogit._solvers.stochastic import Learner
 from cylogit.estimators.base import LinearClassifier
@@ -67,7 +68,7 @@ class StreamingClassifier(IterativeClassifier):
         if learner is None or schema is None or "intercept_" in vars(self):
             return self
         n_features, n_outputs = learner.coef.n_features, learner.coef.n_outputs
-        if n_features * n_outputs < _WIDE or type(X) is np.ndarray or schema.columns is not None:
+        if n_features * n_outputs < _WIDE or type(X) is np.ndarray or schema.columns is not None or is_dask(X):
             return self
         rows = read_row(X, schema, name) if one_row else read_features(X, schema, name, self.n_jobs)
         if not isinstance(rows, Csr):
