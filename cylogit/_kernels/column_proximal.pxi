@@ -45,7 +45,7 @@ cdef class ColumnProximal(Proximal):
         cdef Py_ssize_t n = loss.rows.count, K = loss.n_outputs
         self.set_up(loss, ridge, lasso, lower, upper)
         self.set, self.n_rows, self.n_outputs, self.price, self.doubt, self.usual_iterations = loss, n, K, 1, 3, 12
-        self.slow_rate, self.slack = 0.6, 0.05
+        self.slow_rate, self.iterative = 0.6, True
         self.n_centered = loss.size - 1 if K == 1 and loss.intercept else 0
         self.n_shares, self.n_threads = loss.n_shares, min(loss.n_shares, loss.whole.n_threads)
         self.hold_vectors(n * (K + 1) if K > 1 else n + 2)
@@ -59,7 +59,7 @@ cdef class ColumnProximal(Proximal):
 
     cdef int refresh(self, const double* theta, const double* gradient) except -1 nogil:
         """Only parameters that are off zero or pulled off it take part. Others can join at the next step."""
-        cdef Py_ssize_t i, j, k, n = self.n_rows, K = self.n_outputs
+        cdef Py_ssize_t i, j, k, first, n = self.n_rows, K = self.n_outputs
         cdef Rows* rows = &self.set.rows
         rows.caution = self.caution
         for k in range(K):
@@ -70,9 +70,15 @@ cdef class ColumnProximal(Proximal):
                 self.weighted[k * n + i] = weight_of(rows, i) * self.shares[k * n + i]
         self.total_curvature = column_dot(self.set.ones, self.own) + 1e-300
         self.n_candidates = 0
-        for j in range(self.size):
-            self.candidates[self.n_candidates] = j
-            self.n_candidates += theta[j] != 0 or fabs(gradient[j]) >= 0.98 * self.terms.lasso[j]
+        for i in range(self.set.width):
+            first = self.n_candidates
+            for j in range(i * K, (i + 1) * K):
+                self.candidates[self.n_candidates] = j
+                self.n_candidates += theta[j] != 0 or fabs(gradient[j]) >= 0.98 * self.terms.lasso[j]
+            if 2 * (self.n_candidates - first) >= K:  # a shift of all its classes may pay
+                for k in range(K):
+                    self.candidates[first + k] = i * K + k
+                self.n_candidates = first + K
         run_parts(moments_task, <void*> self, self.n_shares, self.n_threads)
         self.exact, self.sweep_work = True, self.set.pass_work * self.n_candidates / self.size
         for i in range(self.n_candidates):
@@ -128,8 +134,8 @@ cdef class ColumnProximal(Proximal):
     cdef double diagonal_at(self, Py_ssize_t j) noexcept nogil:
         return self.diagonal[j]
 
-    cdef double negligible(self, double total, double accuracy) noexcept nogil:
-        return max((0.03 if self.rough else 0.01) * total, 0.05 * accuracy)
+    cdef double negligible(self, double total) noexcept nogil:
+        return max((0.03 if self.rough else 0.01) * total, 0.05 * self.accuracy)
 
     cdef double multiply(self, const double* vector, double* out) noexcept nogil:
         if self.n_shares == 1:
@@ -147,13 +153,13 @@ cdef class ColumnProximal(Proximal):
         self.pull_face(self.vector, self.out, self.n_face * share // self.n_shares,
                        self.n_face * (share + 1) // self.n_shares)
 
-    cdef int face_direction(self, double negligible) except -1 nogil:
+    cdef int face_direction(self) except -1 nogil:
         """Conjugate gradients, until they have cost as much as forming and factoring the face's Hessian would."""
         cdef Py_ssize_t i, j, size = self.n_face
         cdef double product_work = self.sweep_work + 20 * size + self.state_size
         cdef double budget = size / 4.0 + factor_work(size) / product_work if size <= LARGEST_DIRECT_FACE else 500
         if budget > self.usual_iterations or size > LARGEST_DIRECT_FACE:
-            if self.conjugate_gradients(budget, negligible, product_work) or size > LARGEST_DIRECT_FACE:
+            if self.conjugate_gradients(budget, product_work) or size > LARGEST_DIRECT_FACE:
                 return 0
         if size >= self.capacity:
             with gil:
@@ -168,7 +174,23 @@ cdef class ColumnProximal(Proximal):
             self.loss.pulse.beat(product_work / 4)
         return self.solve_directly(self.face_matrix, size, NULL, NULL)
 
-    cdef int conjugate_gradients(self, double budget, double negligible, double product_work) except -1 nogil:
+    cdef bint hides_nothing(self) noexcept nogil:
+        """Whether no remaining slope could gain much, even along a direction that is flat but for the penalty.
+
+        Iterations are slow to find such directions, which nearly equal columns make.
+        """
+        cdef Py_ssize_t i, j
+        cdef double slope, most
+        for i in range(self.n_face):
+            j, slope = self.face[i], fabs(self.remainder[i])
+            most = 0.5 * slope * slope / (self.terms.ridge[j] + 1e-13 * self.diagonal[j] + 1e-300)
+            if slope < self.terms.lasso[j]:  # it can then only trade what it holds
+                most = min(most, slope * fabs(self.point[j]))
+            if most > 5 * max(self.accuracy, self.noise) and j < self.size - self.set.intercept * self.n_outputs:
+                return False
+        return True
+
+    cdef int conjugate_gradients(self, double budget, double product_work) except -1 nogil:
         cdef Py_ssize_t i, iteration, size = self.n_face
         cdef double norm = 0, old_norm, length, curvature, gain, total = 0, recent = 0
         clear(self.direction, size)
@@ -190,7 +212,8 @@ cdef class ColumnProximal(Proximal):
             gain = 0.5 * length * norm
             total += gain
             recent = 0.5 * recent + gain
-            if iteration >= 1 and recent <= max(negligible, self.negligible(total, 0)):
+            if iteration >= 1 and recent <= self.negligible(max(total, self.gained)) and (
+                    self.gained + total > LAST_STEP * self.accuracy or self.hides_nothing()):
                 self.usual_iterations += 0.3 * (iteration - self.usual_iterations)
                 return 1
         self.usual_iterations = 2 * budget

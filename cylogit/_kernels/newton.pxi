@@ -36,7 +36,7 @@ cdef class Model(Arena):
     cdef readonly double price  # of a refresh, in passes
     cdef double caution  # of the last refresh; see `curvature_of`
     cdef bint rough  # the solve is only a step towards another
-    cdef double slack  # the share of the excess that an inexact step may leave
+    cdef bint iterative  # steps only approach the model's minimum
     cdef double stumble  # a step cut to less than this calls for a refresh
     cdef double noise  # a gain too small to follow a flat direction for
     cdef double doubt  # how many times the true excess may exceed the model's estimate
@@ -100,7 +100,7 @@ cdef class Newton(Arena):
     cdef readonly double objective, loss_value
     cdef double trial_objective, trial_loss, tol
     cdef double decrement, previous  # of the proposed step, and of the one before
-    cdef double length, swing  # of the last step
+    cdef double length, swing, staleness  # of the last step; the last is the drift of the model that made it
     cdef double caution  # for the next refresh
     cdef bint calm, settled  # the two tests for stopping, the second at no tighter a tolerance than PROMISE
     cdef int restless  # steps in a row that were settled but not calm
@@ -158,6 +158,8 @@ cdef class Newton(Arena):
 
     cdef int begin(self, double* theta, double tol, double ceiling) except -1 nogil:
         self.n_steps = self.n_passes = self.n_refreshes = self.suspect = self.certified = self.restless = 0
+        # The move from an earlier solution says something only if that one was itself calm.
+        self.staleness = self.model.drift if self.model.built and not self.model.rough else INFINITY
         self.tol, self.model.rough = tol, tol > ROUGH
         self.previous, self.length, self.settled_at = INFINITY, 1, INFINITY
         # From a cold start, Newton's first step overshoots by about the number of classes.
@@ -189,16 +191,17 @@ cdef class Newton(Arena):
             return NOT_FINITE
         # A stale model shortens steps by up to exp(drift), and so hides that much of their swing.
         self.calm = self.model.rough or self.decrement == 0 or (
-            self.swing * exp(min(self.model.drift, 50)) <= CALM * self.length and not self.model.caution)
+            (self.swing + 1e-20) * exp(min(max(self.model.drift, self.staleness), 50)) <= CALM * self.length
+            and not self.model.caution)
         self.settled = excess <= max(self.tol, PROMISE)
         if not self.calm:
             return GOING
         if excess <= self.tol or (self.settled and fresh and rate > 0.3 and self.decrement < ROUNDING * self.objective):
             return self.finish(theta, self.model.exact and self.model.drift < 0.6)
-        if self.length == 1 and self.n_steps and rate < 0.01:
+        if self.length == 1 and self.n_steps and rate < 0.01 and not self.model.iterative:
             # Newton's method squares the rate. With a stale model, assume that the next step does a tenth as well.
             rate = 10 * rate * sqrt(rate) if fresh and self.model.exact else max(10 * rate, 0.02)
-            if excess * max(rate, self.model.slack) <= self.tol:
+            if excess * rate <= self.tol:
                 return self.finish(theta, True)
         return GOING
 
@@ -238,6 +241,7 @@ cdef class Newton(Arena):
             self.model.sharpen()  # the sample has missed the few rows that hold up some direction
         self.learn_and_accept(theta)
         self.swing, self.length, self.previous = self.model.loss.swing, min(length, 1), self.decrement
+        self.staleness = INFINITY if self.model.caution else self.model.drift
         self.model.age += 1
         self.model.drift += self.swing
         if self.decrement > 1e-4 * self.objective:

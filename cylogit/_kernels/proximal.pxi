@@ -1,6 +1,9 @@
 # Steps under a lasso or bounds. Coordinate descent finds which parameters are free and their signs; a linear solve on
 # that face then removes what coordinate descent is slow at, correlated columns.
 
+cdef const double LAST_STEP = 3  # a step that gains more than this many times the accuracy is not the last
+
+
 cdef class Proximal(HessianModel):
     """Minimises gradient' step + step' (H + ridge) step / 2 + lasso |theta + step| within bounds, with H stored.
 
@@ -20,6 +23,7 @@ cdef class Proximal(HessianModel):
     cdef Py_ssize_t n_face, n_candidates
     cdef const double* theta
     cdef const double* gradient
+    cdef double accuracy, gained  # asked of the step in progress, and its gain so far
     cdef bint hit_flat_wall
     cdef double sweep_work
     cdef double slow_rate  # of coordinate descent's gains, above which a linear solve takes over
@@ -69,38 +73,77 @@ cdef class Proximal(HessianModel):
     cdef int find_step(self, const double* theta, const double* gradient, double accuracy,
                        double* step) except -1 nogil:
         cdef Py_ssize_t j
-        cdef double total = 0, gain, last
+        cdef double gain
         cdef bint solved = False
-        cdef int _round, _repeat
-        self.theta, self.gradient = theta, gradient
+        cdef int _round
+        self.theta, self.gradient, self.accuracy, self.gained = theta, gradient, accuracy, 0
         copy(self.point, theta, self.size)
         clear(self.state, self.state_size)
         for _round in range(200):
-            gain = self.descend(self.candidates, self.n_candidates)
-            total += gain
-            if gain == 0 or (solved and gain <= self.negligible(total, accuracy)):
+            gain = self.descend(self.candidates, self.n_candidates) + self.shift_classes()
+            if gain == 0 or (solved and gain <= self.negligible(self.gained)):
                 break
-            for _repeat in range(10):  # while coordinate descent is quick, it is the cheaper way
-                self.list_face()
-                last, gain = gain, self.descend(self.face, self.n_face)
-                total += gain
-                if gain > self.slow_rate * last or gain <= self.negligible(total, accuracy):
-                    break
             # Descent alone can miss slow directions, which matters only if this step is to be the last.
-            if not self.hessian and gain <= min(self.slow_rate * last, self.negligible(total, accuracy)) and (
-                    total > 3 * accuracy):
+            if self.descend_while_quick(gain) and self.iterative and self.gained > LAST_STEP * accuracy:
                 break
-            for _repeat in range(self.size):
+            for j in range(self.size):
                 self.list_face()
-                solved = self.solve_face(self.negligible(total, accuracy), &total)
-                if solved or not (self.hessian or self.hit_flat_wall):
+                solved = self.solve_face()
+                if solved or (self.iterative and not self.hit_flat_wall):
                     break
             self.loss.pulse.beat(10 * self.sweep_work)
         for j in range(self.size):
             step[j] = self.point[j] - theta[j]
         return 0
 
-    cdef double negligible(self, double total, double accuracy) noexcept nogil:
+    cdef bint descend_while_quick(self, double gain) noexcept nogil:
+        """True if the gains dwindled to nothing without slowing down."""
+        cdef double last
+        cdef int _sweep
+        for _sweep in range(10):
+            self.list_face()
+            last, gain = gain, self.descend(self.face, self.n_face)
+            if gain > self.slow_rate * last:
+                return False
+            if gain <= self.negligible(self.gained):
+                return True
+        return False
+
+    cdef double shift_classes(self) noexcept nogil:
+        """Adding one number to all classes of a feature changes only the penalty. Descent would creep that way."""
+        cdef Py_ssize_t feature, K = self.loss.n_outputs
+        cdef double gain = 0
+        for feature in range(self.loss.width if K > 1 else 0):
+            gain += self.shift_feature(feature * K, K, 1) + self.shift_feature(feature * K, K, -1)
+        self.gained += gain
+        return gain
+
+    cdef double shift_feature(self, Py_ssize_t first, Py_ssize_t K, double way) noexcept nogil:
+        """Go from kink to kink while the lasso falls."""
+        cdef double* values = self.point + first
+        cdef double lasso = self.terms.lasso[first], ridge = self.terms.ridge[first], gain = 0, slope, room, value
+        cdef Py_ssize_t k, n_behind
+        while lasso > 0:
+            slope, room, n_behind = 0, INFINITY, 0
+            for k in range(K):
+                value = way * values[k]
+                slope += ridge * value
+                if value < 0:
+                    room, n_behind = min(room, -value), n_behind + 1
+                if self.terms.lower:
+                    room = min(room, (self.terms.upper[first] if way > 0 else -self.terms.lower[first]) - value)
+            slope += lasso * (K - 2 * n_behind)
+            if 2 * n_behind < K or slope >= 0 or room <= 0:
+                break
+            value = min(room, -slope / (K * ridge)) if ridge > 0 else room
+            for k in range(K):
+                values[k] += way * value
+            gain -= 0.5 * slope * value
+            if value < room or self.terms.lower:
+                break
+        return gain
+
+    cdef double negligible(self, double total) noexcept nogil:
         return 1e-5 * total
 
     cdef inline double slope_at(self, Py_ssize_t j) noexcept nogil:
@@ -126,6 +169,7 @@ cdef class Proximal(HessianModel):
                 self.push(self.state, j, new - old)
                 self.point[j] = new
                 gain += 0.5 * curvature * (new - old) * (new - old)
+        self.gained += gain
         return gain
 
     cdef void list_face(self) noexcept nogil:
@@ -157,7 +201,7 @@ cdef class Proximal(HessianModel):
         for i in range(first, end):
             out[i] = self.pull(self.trial_state, self.face[i]) + self.terms.ridge[self.face[i]] * vector[i]
 
-    cdef int face_direction(self, double negligible) except -1 nogil:
+    cdef int face_direction(self) except -1 nogil:
         """Solve (H + ridge) direction = -slopes on the face. Returns 1 if the direction is known to be flat."""
         return self.solve_directly(self.hessian, self.size, self.face, self.terms.ridge)
 
@@ -186,14 +230,14 @@ cdef class Proximal(HessianModel):
     cdef double reach(self, Py_ssize_t i) noexcept nogil:
         return (self.wall(i) - self.point[self.face[i]]) / self.direction[i] if self.direction[i] != 0 else INFINITY
 
-    cdef int solve_face(self, double negligible, double* total) except -1 nogil:
+    cdef int solve_face(self) except -1 nogil:
         """Move towards the face's minimum, stopping parameters at its walls. Returns 1 if nothing is left to gain."""
         cdef Py_ssize_t i, j
         cdef double length = 1, first_wall = 1, gain
         for i in range(self.n_face):
             j = self.face[i]
             self.slopes[i] = self.slope_at(j) + (self.terms.lasso[j] if self.point[j] > 0 else -self.terms.lasso[j])
-        cdef bint is_flat = self.face_direction(negligible)
+        cdef bint is_flat = self.face_direction()
         for i in range(self.n_face):
             first_wall = min(first_wall, self.reach(i))
         self.hit_flat_wall = is_flat and first_wall < 1
@@ -212,5 +256,6 @@ cdef class Proximal(HessianModel):
             j = self.face[i]
             self.point[j] = self.wall(i) if self.reach(i) <= length else self.point[j] + self.change[i]
         add_scaled(self.state, 1, self.trial_state, self.state_size)
-        total[0] += gain
-        return first_wall == 1 or -dot(self.slopes, self.direction, self.n_face) <= 2 * (gain + negligible)
+        self.gained += gain
+        return first_wall == 1 or -dot(self.slopes, self.direction, self.n_face) <= 2 * (
+            gain + self.negligible(self.gained))

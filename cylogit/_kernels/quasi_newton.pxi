@@ -96,6 +96,7 @@ cdef class LowRankQuasiNewton(QuasiNewton):
         self.set_up(loss, ridge, None, None, None)
         self.hold_pairs(max(4, min(MOST_PAIRS, <Py_ssize_t> (loss.pass_work / loss.size / 12))))
         self.sketch, self.price, self.patience, self.doubt, self.stumble = sketch, 4, 4, doubt, 1e-30
+        self.iterative = True
         self.n_penalised = loss.size - loss.intercept * loss.n_outputs
 
     cdef set_price(self):

@@ -91,9 +91,20 @@ cdef class RowLoss(Loss):
             for j in range(self.size):
                 self.precision[j] = draws / self.precision[j] if self.precision[j] > 1e-290 else 0.0
             self.sweep.run(KEEP, True, self.precision, self.leverage, NULL, NULL)
+            self.level_leverage(0.3 * draws * self.size)
         self.pairs.run(NULL, NULL if exact else self.leverage, out)
         self.rows.caution = 0
         return exact
+
+    cdef void level_leverage(self, double n_rows) noexcept nogil:
+        """Draw this many rows by curvature alone: outliers can own the diagonal, and leave the others no leverage."""
+        cdef Py_ssize_t i, k, K = self.n_outputs, stride = 1 + self.rows.count // 4096
+        cdef double total = 1e-300
+        for i in range(self.rows.count // stride):
+            for k in range(K):
+                total += stride * own_curvature(&self.rows, i * stride, k)
+        for i in range(self.rows.count * K):
+            self.leverage[i] = max(self.leverage[i], n_rows / total)
 
     def evaluate(self, const double[:, ::1] theta):
         """The loss and its gradient."""
@@ -143,10 +154,15 @@ cdef class RowLoss(Loss):
         return out.base
 
     def moments(self, bint squared):
-        """The sums of A's entries or of their squares, weighted by each output's curvature at the last evaluation."""
+        """The sums of A's entries or of their squares, weighted by each output's curvature at the last evaluation.
+
+        They serve as a preconditioner, so they are taken with some caution.
+        """
         cdef double[:, ::1] out = np.empty((self.width, self.n_outputs))
+        self.rows.caution = 0.005
         with nogil:
             self.sweep.run(CURVATURES, squared, NULL, NULL, &out[0, 0], NULL)
+        self.rows.caution = 0
         return out.base
 
     def diagonal(self):

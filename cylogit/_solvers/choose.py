@@ -24,7 +24,7 @@ SAMPLE_ROWS = 1200  # for each parameter: from such a start, no margin moves far
 SAMPLE_BYTES = 32 << 20
 
 FAILURES = {
-    OUT_OF_STEPS: "it ran out of steps",
+    OUT_OF_STEPS: "it reached max_iter",
     STALLED: "rounding errors stopped its progress, as they can when values differ by many orders of magnitude",
 }
 
