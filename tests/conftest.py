@@ -1,6 +1,11 @@
+import signal
+
 import pytest
 
 from cylogit import _kernels
+
+# A shell's background job starts with SIGINT ignored, and the tests of Ctrl-C would then wait for whole fits.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(params=_kernels.AVAILABLE_BUILDS)
