@@ -71,6 +71,10 @@ def coefficient_path(
         Marked by a vertical line.
     ax : matplotlib.axes.Axes, optional
         A new figure by default.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
     """
     values = np.asarray(coefs, dtype=float)
     if values.ndim not in (2, 3) or values.shape[:1] != np.shape(Cs):
@@ -129,6 +133,10 @@ def validation_curve(
         The label of the vertical axis.
     ax : matplotlib.axes.Axes, optional
         A new figure by default.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
     """
     folds = np.asarray(scores, dtype=float)
     if folds.ndim not in (2, 3) or folds.shape[-1:] != np.shape(Cs)[-1:]:
@@ -164,6 +172,10 @@ def loss_history(losses: ArrayLike, unit: str = "iteration", ax: "Axes | None" =
         The label of the horizontal axis.
     ax : matplotlib.axes.Axes, optional
         A new figure by default.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
     """
     values = np.asarray(losses, dtype=float)
     if values.ndim != 1:
@@ -196,6 +208,10 @@ def forest(
         The label of the horizontal axis.
     ax : matplotlib.axes.Axes, optional
         A new figure by default.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
     """
     if any(np.shape(column) != (len(names),) for column in (ratios, low, high)):
         raise ValueError(f"ratios, low and high must each hold one value for each of the {len(names)} names.")

@@ -35,7 +35,7 @@ class SGDClassifier(StreamingClassifier):
     Parameters
     ----------
     loss : "log_loss"
-        The only loss; accepted for scikit-learn's scripts, as is `epsilon`, which has no effect.
+        The only loss; accepted for scikit-learn's scripts.
     penalty : {"l2", "l1", "elasticnet", None}
     alpha : float
         The strength of the penalty: ``1 / (C * n_rows)``.
@@ -70,6 +70,8 @@ class SGDClassifier(StreamingClassifier):
         Threads for prediction. Learning is sequential.
     verbose : int
         Show a progress bar.
+    epsilon : float
+        No effect; accepted for scikit-learn's scripts.
 
     Attributes
     ----------

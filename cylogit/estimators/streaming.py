@@ -31,10 +31,12 @@ class StreamingClassifier(IterativeClassifier):
 
     @cached_property
     def coef_(self) -> Floats:  # type: ignore[override]
+        """The coefficients, written out when first read after a step."""
         return self._publish("coef_")
 
     @cached_property
     def intercept_(self) -> Floats:  # type: ignore[override]
+        """The intercepts, written out when first read after a step."""
         return self._publish("intercept_")
 
     def _publish(self, name: str) -> Floats:

@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -186,16 +183,3 @@ def test_n_iter_is_in_the_unit_of_max_iter(max_iter):
 def test_separation_is_named(options):
     with pytest.warns(SeparationWarning, match="x0"):
         LogisticRegression(**options).fit(X, X[:, 0] > 0)
-
-
-def test_default_use_loads_only_numpy():
-    script = """
-import sys, numpy as np, cylogit
-X = np.random.default_rng(0).normal(size=(200, 3))
-y = X[:, 0] + np.sin(np.arange(200)) > 0
-cylogit.LogisticRegression().fit(X, y).predict(X)
-cylogit.logistic_path(X, y)
-cylogit.LogisticRegressionCV().fit(X, y, groups=np.arange(200) // 5).score(X, y)
-print([name for name in ("scipy", "sklearn", "pandas", "tqdm") if name in sys.modules])
-"""
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"

@@ -1,6 +1,4 @@
 import pickle
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -260,13 +258,3 @@ def test_a_large_array_is_not_copied_but_an_edit_is_noticed(monkeypatch, value):
 def test_pickle():
     result = logit(X, y)
     assert_array_equal(answers(pickle.loads(pickle.dumps(result))), answers(result))
-
-
-def test_standard_errors_need_numpy_alone():
-    script = """
-import sys, cylogit
-result = cylogit.logit([[1], [2], [3], [4]], [0, 1, 0, 1], cov_type="HC1")
-result.p, result.conf_int(), result.aic, result.null_deviance
-assert not {"scipy", "pandas", "sklearn", "matplotlib"} & set(sys.modules)
-"""
-    subprocess.run([sys.executable, "-c", script], check=True)

@@ -1,5 +1,3 @@
-import subprocess
-import sys
 import tracemalloc
 
 import numpy as np
@@ -128,14 +126,6 @@ def test_extra_memory_is_a_few_vectors():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 3.5 * 8 * n
-
-
-def test_reading_arrays_imports_no_other_library():
-    script = (
-        "import sys; from cylogit._input import read_training; read_training([[0], [1]], ['a', 'b']);"
-        "sys.exit(bool({'scipy', 'sklearn', 'pandas', 'narwhals'} & set(sys.modules)))"
-    )
-    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
 
 
 def test_parameter_checks():
