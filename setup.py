@@ -1,6 +1,7 @@
 """Translate each kernel module once, and compile it for every instruction set of the target.
 
-CYLOGIT_BUILDS, a comma-separated list, restricts the instruction sets. CYLOGIT_CHECKED=1 turns on bounds checks.
+CYLOGIT_BUILDS, a comma-separated list, restricts the instruction sets. CYLOGIT_CHECKED=1 turns on bounds checks and
+line numbers, and optimises less.
 """
 
 import os
@@ -21,7 +22,8 @@ if TARGET.startswith("win"):
     BUILD_FLAGS = {"baseline": [], "avx2": ["/arch:AVX2"], "avx512": ["/arch:AVX512"]}
 else:
     # The two -fno flags let the compiler vectorise conditional expressions and square roots; results do not change.
-    COMMON_FLAGS = ["-O3", "-g0", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast", "-fno-wrapv"]
+    COMMON_FLAGS = ["-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast", "-fno-wrapv"]
+    COMMON_FLAGS += ["-O1", "-g1"] if CHECKED else ["-O3", "-g0"]
     AVX2 = ["-mavx2", "-mfma"]
     AVX512 = [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw", "-mprefer-vector-width=512"]
     BUILD_FLAGS = {"baseline": [], "avx2": AVX2, "avx512": AVX512}
@@ -54,7 +56,7 @@ def compiled(name: str, translated: Extension, build: str) -> Extension:
         [stub.as_posix()],
         depends=[source, (KERNELS / "simd.h").as_posix()],
         include_dirs=[numpy.get_include(), KERNELS.as_posix()],
-        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")],
+        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION"), ("CYLOGIT_CHECKED", str(int(CHECKED)))],
         extra_compile_args=COMMON_FLAGS + BUILD_FLAGS[build],
     )
 

@@ -1,5 +1,8 @@
 # Working memory, and the heartbeat of long computations.
 
+cdef extern from *:
+    bint CYLOGIT_CHECKED  # a constant from setup.py
+
 cdef double WORK_BETWEEN_BEATS = 1e8  # work is counted in rough CPU cycles throughout
 
 
@@ -15,9 +18,9 @@ cdef class Arena:
 
     cdef double* zeros(self, Py_ssize_t count) except NULL:
         """Room for `count` 8-byte items, starting on a cache line."""
-        cdef cnp.npy_intp padded = count + 8
+        cdef cnp.npy_intp padded = count if CYLOGIT_CHECKED else count + 8  # slack would hide overruns from a sanitizer
         cdef size_t address = <size_t> self.keep(cnp.PyArray_ZEROS(1, &padded, cnp.NPY_DOUBLE, 0))
-        return <double*> ((address + 63) // 64 * 64)
+        return <double*> (address if CYLOGIT_CHECKED else (address + 63) // 64 * 64)
 
     cdef double* borrow(self, object array, Py_ssize_t count) except? NULL:
         """The values of an array, which is kept alive, or NULL for None."""

@@ -1,5 +1,5 @@
 /* What Cython cannot say: the CPU's vector type, forced inlining and a prefetch. */
-#if defined(__GNUC__)
+#if defined(__GNUC__) && !defined(CYLOGIT_SCALAR)  /* the macro lets GCC test the branch that MSVC takes */
 #  if defined(__AVX512F__)
 #    define LANES 8
 #  elif defined(__AVX2__)
