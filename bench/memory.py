@@ -2,6 +2,7 @@
 
 import argparse
 import resource
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
@@ -15,7 +16,7 @@ import cylogit
 from bench.timing import markdown_table, milliseconds
 
 MB = 1e6
-STEP = 20_000  # rows that are made or read at once
+STEP = 500_000  # values that are made or read at once
 LASSO = {"C": 1e-3, "l1_ratio": 1.0}
 
 
@@ -25,21 +26,32 @@ def status(field: str) -> int:
     return 1024 * int(next(line for line in lines if line.startswith(f"{field}:")).split()[1])
 
 
+def peak_rise(call: Callable[[], object]) -> int:
+    """How many bytes the peak of resident memory rises above its present level during a call."""
+    Path("/proc/self/clear_refs").write_text("5")
+    before = status("VmRSS")
+    call()
+    return status("VmHWM") - before
+
+
+def blocks(X: Any) -> list[slice]:
+    return [slice(start, start + STEP // X.shape[1]) for start in range(0, len(X), STEP // X.shape[1])]
+
+
 def fill(X: Any, one_hot: bool = False) -> Any:
     """Write random rows into X, a few at a time, and return their labels."""
     rng, y = np.random.default_rng(0), np.empty(len(X), np.int8)
     coef = rng.normal(size=X.shape[1]) / (1 if one_hot else np.sqrt(X.shape[1]))
-    for start in range(0, len(X), STEP):
-        rows = X[start : start + STEP]
+    for block in blocks(X):
+        rows = X[block]
         values = rng.random(rows.shape, np.float32)
         rows[:] = values < 0.03 if one_hot else np.rint(8 * values - 4) if X.dtype.kind == "i" else 6 * values - 3
-        y[start : start + STEP] = rows @ coef + rng.logistic(size=len(rows)) > 0
+        y[block] = rows @ coef + rng.logistic(size=len(rows)) > 0
     return y
 
 
 def objective(model: Any, X: Any, y: Any) -> float:
-    blocks = (slice(start, start + STEP) for start in range(0, len(y), STEP))
-    loss = sum(model.log_loss(X[rows], y[rows]) * len(y[rows]) for rows in blocks)
+    loss = sum(model.log_loss(X[rows], y[rows]) * len(y[rows]) for rows in blocks(X))
     return model.C * loss + model.l1_ratio * abs(model.coef_).sum() + (1 - model.l1_ratio) / 2 * (model.coef_**2).sum()
 
 
@@ -52,13 +64,14 @@ def extra_memory(shape: tuple[int, int], options: dict[str, Any], one_hot: bool 
     """The rise in peak resident memory during a fit, in bytes, and the least seconds of three fits."""
     X = np.empty(shape)
     y, seconds = fill(X, one_hot), []
-    Path("/proc/self/clear_refs").write_text("5")  # the peak starts again from here
-    before = status("VmRSS")
-    for _ in range(3):
-        start = perf_counter()
-        cylogit.LogisticRegression(**options).fit(X, y)
-        seconds.append(perf_counter() - start)
-    return status("VmHWM") - before, min(seconds)
+
+    def fit_thrice() -> None:
+        for _ in range(3):
+            start = perf_counter()
+            cylogit.LogisticRegression(**options).fit(X, y)
+            seconds.append(perf_counter() - start)
+
+    return peak_rise(fit_thrice), min(seconds)
 
 
 def fit_file(path: Path, limit: int | None, options: dict[str, Any]) -> tuple[float, float]:

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cylogit._matrix.mapped import is_mapped, on_disk
+
 BLOCK_ENTRIES = 1 << 18
 FLOAT64 = np.dtype(np.float64)
 READ_IN_PLACE = frozenset(np.dtype(code) for code in "df?bhilqBHILQ")
@@ -57,8 +59,9 @@ def read_numbers(values: Any, name: str) -> NDArray[Any]:
     if kind in "iuf":
         native = array.dtype.newbyteorder("=")
         dtype = native if native in READ_IN_PLACE else np.dtype(np.float32) if array.itemsize == 2 else FLOAT64
-        if isinstance(values, np.memmap) and array.ndim == 2 and array.size > BLOCK_ENTRIES:
-            return _convert_on_disk(array, dtype)
+        if array.ndim == 2 and array.size > BLOCK_ENTRIES and is_mapped(array):
+            blocks = (array[rows].astype(dtype, order="C") for rows in row_blocks(*array.shape))
+            return on_disk(blocks, dtype, array.shape)
         return array.astype(dtype)
     if kind == "c":
         raise ValueError(f"Complex data not supported: {name} must hold real numbers.")
@@ -74,17 +77,6 @@ def row_blocks(n_rows: int, n_columns: int) -> Iterator[slice]:
     """Runs of rows that are small enough to copy."""
     step = max(1, BLOCK_ENTRIES // max(1, n_columns))
     return (slice(start, start + step) for start in range(0, n_rows, step))
-
-
-def _convert_on_disk(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """A memory map may be larger than memory. Its copy is a temporary file, which lasts as long as the result."""
-    from tempfile import TemporaryFile
-
-    with TemporaryFile() as file:
-        for block in row_blocks(*array.shape):
-            file.write(array[block].astype(dtype, order="C").data)
-        file.flush()
-        return np.asarray(np.memmap(file, dtype, "r", shape=array.shape))
 
 
 def _convert_one_by_one(array: NDArray[Any], name: str) -> NDArray[np.float64]:

@@ -1,16 +1,16 @@
 """The loss of a problem, as the sums over rows that solvers ask for."""
 
 from collections.abc import Callable
-from mmap import mmap
 
 import numpy as np
 
 from cylogit._kernels import exact
 from cylogit._matrix.forms import Csr, Floats, Problem
+from cylogit._matrix.mapped import is_mapped
 
 SPARSE_ENOUGH = 0.25  # the share of nonzeros below which sparse kernels beat dense ones
 LEAST_WORK_TO_COMPRESS = 2e5
-SMALL_COPY = 32 << 20  # bytes; a larger sparse form must be under an eighth of X
+SMALL_COPY = 32 << 20  # bytes; a larger sparse form must be under an eighth of X, and X must be in memory
 CACHED_VALUES = 40_000
 FAR = 1e3  # how many of its own ranges a sparse column must lie from zero before it is centered
 
@@ -38,19 +38,13 @@ def make_loss(
     return loss
 
 
-def is_mapped(X: object) -> bool:
-    """Whether X is a view of a file, which may be larger than memory."""
-    while isinstance(X, np.ndarray):
-        X = X.base
-    return isinstance(X, mmap)
-
-
 def compressed(loss: exact.RowLoss) -> exact.RowLoss:
     """The same loss on a small sparse form of dense X, if nearly all its entries equal their column's center."""
     if isinstance(loss.X, Csr) or loss.pass_work < LEAST_WORK_TO_COMPRESS or loss.width < 24:
         return loss
     compressor, n_entries = exact.Compressor(loss), loss.n_rows * len(loss.center)
-    room = min(max(SMALL_COPY, loss.X.nbytes / 8) / 12, 2 * SPARSE_ENOUGH * n_entries)
+    share = 0 if is_mapped(loss.X) else loss.X.nbytes / 8 - 16 * loss.n_rows  # less its row pointers and curvatures
+    room = min(max(SMALL_COPY, share) / 12, 2 * SPARSE_ENOUGH * n_entries)
     density = compressor.density()
     arrays = compressor.arrays(int(room)) if density < min(SPARSE_ENOUGH, room / n_entries) else None
     return loss if arrays is None else loss.on_matrix(Csr(*arrays, (loss.n_rows, len(loss.center))), loss.center)

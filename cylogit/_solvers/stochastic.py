@@ -8,7 +8,7 @@ import numpy as np
 
 from cylogit._kernels import online, scan
 from cylogit._matrix.forms import Csr, Floats, Problem
-from cylogit._matrix.losses import is_mapped
+from cylogit._matrix.mapped import is_mapped
 from cylogit._matrix.sharded import Sharded, compute_block
 from cylogit._solvers.spec import NonFiniteError
 from cylogit._solvers.stochastic_state import CENTER_SAMPLE, Bank, Centers, Rows, saved_array

@@ -8,7 +8,7 @@ import numpy as np
 
 from cylogit._kernels import online
 from cylogit._matrix.forms import Csr, Floats, Problem
-from cylogit._matrix.losses import is_mapped
+from cylogit._matrix.mapped import is_mapped
 from cylogit._matrix.rowwise import take_rows
 from cylogit._matrix.scores import scores
 from cylogit._solvers.spec import NonFiniteError
