@@ -46,7 +46,7 @@ def fill(X: Any, one_hot: bool = False) -> Any:
         rows = X[block]
         values = rng.random(rows.shape, np.float32)
         rows[:] = values < 0.03 if one_hot else np.rint(8 * values - 4) if X.dtype.kind == "i" else 6 * values - 3
-        y[block] = rows @ coef + rng.logistic(size=len(rows)) > 0
+        y[block] = np.einsum("ij,j", rows, coef) + rng.logistic(size=len(rows)) > 0
     return y
 
 
@@ -76,10 +76,10 @@ def extra_memory(shape: tuple[int, int], options: dict[str, Any], one_hot: bool 
 
 def fit_file(path: Path, limit: int | None, options: dict[str, Any]) -> tuple[float, float]:
     """The objective and the seconds of a fit to a mapped file under that RLIMIT_DATA; for None, to the loaded file."""
-    if limit:
-        if status("VmData") > limit:
-            raise MemoryError("The process is over the limit before the fit starts.")
-        resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
+    if limit and status("VmData") > limit:
+        raise MemoryError("The process is over the limit before the fit starts.")
+    hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
+    resource.setrlimit(resource.RLIMIT_DATA, (limit or hard, hard))
     X, y = np.load(path, "r" if limit else None), np.load(path.with_name("y.npy"))
     start = perf_counter()
     model = cylogit.LogisticRegression(**options, n_jobs=2).fit(X, y)

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from operator import methodcaller
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -30,10 +31,11 @@ def on_workers(client: Client, n_blocks: int, *arrays: Any) -> list[Any]:
     """Dask arrays whose blocks of the same rows lie on the same worker, in memory of its own allocation."""
     workers, placed = sorted(client.nthreads()), []
     for array in arrays:
-        blocks = np.array_split(array, n_blocks)
+        step = -(-array.shape[0] // n_blocks)
+        blocks = [array[start : start + step] for start in range(0, array.shape[0], step)]
         futures = [client.scatter(b, workers=[workers[i % 2]], hash=False) for i, b in enumerate(blocks)]
         parts = [da.from_delayed(f, b.shape, meta=b[:0]) for f, b in zip(futures, blocks, strict=True)]
-        placed.append(da.concatenate(parts).map_blocks(np.copy).persist())
+        placed.append(da.concatenate(parts).map_blocks(methodcaller("copy"), meta=array[:0]).persist())
     wait(placed)
     return placed
 
