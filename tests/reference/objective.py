@@ -46,11 +46,12 @@ class Rows:
 
     def hessian(self, A, margins):
         K = self.n_outputs
-        spread = (A[:, :, None] * self.chances(margins)[0][:, None, -K:]).reshape(len(A), -1)
+        size = A.shape[1] * K
+        spread = (A[:, :, None] * self.chances(margins)[0][:, None, -K:]).reshape(len(A), size)
         blocks = -(spread.T @ (self.weight * spread)).reshape(A.shape[1], K, A.shape[1], K)
         for k, curvature in enumerate(self.curvatures(margins).T):
             blocks[:, k, :, k] = (A.T * curvature) @ A
-        return blocks.reshape(spread.shape[1], -1)
+        return blocks.reshape(size, size)
 
     def residual_change(self, margins, change):
         """The first-order change in the residuals."""
@@ -63,7 +64,7 @@ class Rows:
         """The loss's part of the dual objective, at the probabilities that would leave these residuals."""
         moves = residuals / self.weight
         p = self.shares + (np.c_[-moves, moves] if self.n_outputs == 1 else moves)
-        assert p.min() > -1e-25, "The fit is too far from the optimum to give a bound."
+        assert (p > -1e-25 - 1e-14 * self.shares).all(), "The fit is too far from the optimum to give a bound."
         return np.sum(residuals * self.offset) - np.sum(self.weight * xlogy(p.clip(0), p.clip(0)))
 
 

@@ -8,8 +8,18 @@ from solver_cases import make_case
 from cylogit import ConvergenceWarning, logistic_path
 from cylogit._kernels import exact
 from cylogit._matrix import Csr, Problem
-from cylogit._solvers import Penalty, Settings, null_C, solve, solve_path
-from cylogit._solvers import dual, full_hessian, limited_memory, row_span, working_set
+from cylogit._solvers import (
+    Penalty,
+    Settings,
+    dual,
+    full_hessian,
+    limited_memory,
+    null_C,
+    row_span,
+    solve,
+    solve_path,
+    working_set,
+)
 
 
 @pytest.fixture
@@ -134,7 +144,9 @@ def test_dense_rows_that_are_mostly_one_value_are_compressed(ran, density, is_co
 @pytest.mark.parametrize(("shape", "is_thinned"), [("small", False), ((60_000, 9, 1), True)])
 def test_many_rows_start_from_a_few(monkeypatch, shape, is_thinned):
     starts, original = [], full_hessian._start_on_fewer_rows
-    monkeypatch.setattr(full_hessian, "_start_on_fewer_rows", lambda *given: starts.append(original(*given)) or starts[-1])
+    monkeypatch.setattr(
+        full_hessian, "_start_on_fewer_rows", lambda *given: starts.append(original(*given)) or starts[-1]
+    )
     make_case(shape).check()
     assert any(start is not None for start in starts) == is_thinned
 
