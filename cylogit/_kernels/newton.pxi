@@ -105,6 +105,8 @@ cdef class Newton(Arena):
     cdef bint calm, settled  # the two tests for stopping, the second at no tighter a tolerance than PROMISE
     cdef int restless  # steps in a row that were settled but not calm
     cdef double settled_at
+    cdef double gap  # relative
+    cdef int n_vetoes
     cdef readonly Py_ssize_t n_steps, n_passes, n_refreshes
     cdef readonly bint suspect  # rows were still running away when the objective had settled
     cdef readonly bint certified  # by a duality gap
@@ -141,7 +143,8 @@ cdef class Newton(Arena):
             if self.objective < floor:
                 self.suspect = True
                 return CONVERGED
-            if self.model.duality_gap(self.gradient) <= 0.95 * tol / ESTIMATE_SHARE * self.objective:
+            self.gap = self.model.duality_gap(self.gradient) / self.objective
+            if self.gap <= 0.95 * tol / ESTIMATE_SHARE:
                 self.certified = True
                 return CONVERGED
             status = self.refresh(theta) if fresh else CONVERGED
@@ -153,7 +156,7 @@ cdef class Newton(Arena):
                 fresh = True
             elif status == GOING:
                 status = self.advance(theta, fresh) if self.n_steps < max_steps else OUT_OF_STEPS
-                fresh = self.model.price <= 1.5 or self.restless >= 2 or self.length < self.model.stumble
+                fresh = self.model.price <= 1.5 or 2 <= self.restless <= 14 or self.length < self.model.stumble
         return status
 
     cdef int begin(self, double* theta, double tol, double ceiling) except -1 nogil:
@@ -161,7 +164,7 @@ cdef class Newton(Arena):
         # The move from an earlier solution says something only if that one was itself calm.
         self.staleness = self.model.drift if self.model.built and not self.model.rough else INFINITY
         self.tol, self.model.rough = tol, tol > ROUGH
-        self.previous, self.length, self.settled_at = INFINITY, 1, INFINITY
+        self.previous, self.length, self.settled_at, self.n_vetoes = INFINITY, 1, INFINITY, 0
         # From a cold start, Newton's first step overshoots by about the number of classes.
         self.caution = FULL_CAUTION if ceiling == INFINITY and self.model.loss.n_outputs > 1 else 0.0
         copy(self.trial, theta, self.size)
@@ -196,6 +199,9 @@ cdef class Newton(Arena):
         self.settled = excess <= max(self.tol, PROMISE)
         if not self.calm:
             return GOING
+        if self.is_disproved():
+            self.n_vetoes += self.settled
+            return GOING if self.n_vetoes < 300 else STALLED
         if excess <= self.tol or (self.settled and fresh and rate > 0.3 and self.decrement < ROUNDING * self.objective):
             return self.finish(theta, self.model.exact and self.model.drift < 0.6)
         if self.length == 1 and self.n_steps and rate < 0.01 and not self.model.iterative:
@@ -205,13 +211,17 @@ cdef class Newton(Arena):
                 return self.finish(theta, True)
         return GOING
 
+    cdef bint is_disproved(self) noexcept nogil:
+        """Where there is a duality gap, it has the last word over any estimate."""
+        return PROMISE / ESTIMATE_SHARE * 3 < self.gap < INFINITY
+
     cdef bint needs_refresh(self) noexcept nogil:
         cdef double rate = self.decrement / self.previous, behind = log(self.decrement / (self.tol * self.objective))
         if not self.model.exact and self.model.age == 1 and self.swing < CALM and rate > 0.2 and not self.model.caution:
             self.model.sharpen()
         if self.model.caution and not self.caution:
             return True
-        if self.settled:
+        if self.settled and not self.is_disproved():
             return (not self.calm and self.model.drift > 1) or (rate > 0.3 and self.model.age > 0.4 * self.model.price)
         return self.model.worth_refreshing(behind, behind / -log(rate) if rate < 1 else INFINITY)
 
@@ -224,15 +234,15 @@ cdef class Newton(Arena):
             # Runaway rows move by about 1 a step. Leap, to get past an outlier or to find that nothing lies beyond.
             self.settled_at, self.restless = self.objective, self.restless + 1
             self.suspect |= self.restless >= 3
-            if self.restless > 14:
+            if self.restless > 14 and not self.is_disproved():
                 return CONVERGED
-            if self.restless >= 4 and self.restless % 2 == 0 and fresh:
+            if 4 <= self.restless <= 14 and self.restless % 2 == 0 and fresh:
                 length = 1 << (self.restless // 2)
         length = self.search(theta, self.decrement, length)
         self.n_steps += 1
         if length == 0:
             if fresh and (self.model.exact or self.restless or not self.model.sharpen()):
-                return CONVERGED if self.decrement <= PROMISE * self.objective else STALLED
+                return STALLED if self.decrement > PROMISE * self.objective or self.is_disproved() else CONVERGED
             copy(self.trial, theta, self.size)
             self.evaluate_trial()
             self.length = 0

@@ -107,7 +107,8 @@ cdef class LowRankQuasiNewton(QuasiNewton):
         return CONVERGED
 
     cdef bint worth_refreshing(self, double behind, double steps_to_go) noexcept nogil:
-        self.is_due = self.age >= self.patience and self.drift > 1 and (behind > 6 or self.age > 50)
+        self.is_due = self.drift > 1 and (self.age >= self.patience and (behind > 6 or self.age > 30)
+                                          or self.age > 5 and behind < -12)
         return self.is_due
 
     cdef int refresh(self, const double* theta, const double* gradient) except -1 nogil:
@@ -159,16 +160,28 @@ cdef class LowRankQuasiNewton(QuasiNewton):
                         intercepts[k] -= values[j * K + k] * means[j * K + k]
 
     cdef double duality_gap(self, const double* gradient) noexcept nogil:
-        """|gradient|^2 / (2 ridge), at residuals shifted along the curvature until the intercepts' gradient is 0."""
-        cdef Py_ssize_t j, k, K = self.loss.n_outputs
-        cdef double gap = 0, slope, shift
+        """|gradient|^2 / (2 ridge), at residuals shifted along the curvature until the intercepts' gradient is 0.
+
+        The ridge counts as at least the share of a column's curvature that a stored Hessian could not resolve either.
+        """
+        cdef Py_ssize_t j, k, first = 0, count, K = self.loss.n_outputs
+        cdef double terms[BATCH]
+        cdef double gap = 0, slope, weight, share = 1e-13 * exp(-min(self.drift, 20))
         if not self.built:
             return INFINITY
-        for k in range(K):
-            shift = gradient[self.n_penalised + k] if self.loss.intercept else 0.0
-            if self.loss.intercept:
-                gap += 4 * (shift * self.scales[self.loss.width - 1, k]) ** 2
-            for j in range(self.n_penalised // K):
-                slope = gradient[j * K + k] - shift * self.means[j, k]
-                gap += slope * slope / self.terms.ridge[j * K + k] if slope != 0 else 0.0
+        cdef const double* means = &self.means[0, 0]
+        cdef const double* scales = &self.scales[0, 0]
+        cdef const double* ridge = self.terms.ridge
+        for k in range(K if self.loss.intercept else 0):
+            gap += 4 * (gradient[self.n_penalised + k] * scales[self.n_penalised + k]) ** 2
+        while first < self.n_penalised:
+            count = min(BATCH, self.n_penalised - first)
+            for j in range(count):
+                terms[j] = gradient[self.n_penalised + (0 if K == 1 else (first + j) % K)] if self.loss.intercept else 0
+            for j in range(first, first + count):
+                slope, weight = gradient[j] - terms[j - first] * means[j], scales[j] * scales[j]
+                weight = weight / (ridge[j] * weight + share)
+                terms[j - first] = slope * slope * weight if ridge[j] > 0 else INFINITY
+            gap += sum_of(terms, count)
+            first += count
         return 0.5 * gap

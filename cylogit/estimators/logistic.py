@@ -149,9 +149,8 @@ class LogisticRegression(LinearClassifier):
                 fit = solve(problem, penalty, settings, start)
         except NonFiniteError:
             raise bad_values_error(training) from None
-        if fit.suspect:
-            warn_if_separated(problem, penalty, settings, fit, schema.names)
-        if fit.failure is not None:
+        is_separated = fit.suspect and warn_if_separated(problem, penalty, settings, fit, schema.names)
+        if fit.failure is not None and not is_separated:  # there is then no optimum to reach
             warn_of_failures([fit.failure])
         self._set_fitted(
             fit.coef,
