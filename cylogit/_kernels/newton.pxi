@@ -15,6 +15,7 @@ cdef const double FULL_CAUTION = 0.2
 cdef const double CALM = 0.6  # the swing below which the quadratic model holds along a step
 cdef const double ESTIMATE_SHARE = 0.3  # callers ask for this share of their tolerance, since the excess is an estimate
 cdef const double ROUNDING = 1e-13  # the relative change in the objective that may be noise
+cdef const double NOISY = 1e-10  # the same where large columns cancel in the margins
 
 cdef struct Terms:
     # One value a parameter. All but `ridge` are NULL for a smooth problem.
@@ -328,8 +329,13 @@ cdef class Newton(Arena):
             elif length > 1:
                 length = 1
                 continue
-            elif length * decrement < ROUNDING * self.objective:
-                break
+            elif max(rise, length * decrement) < NOISY * self.objective:  # the slope is then the better witness
+                if slope <= 0.5 * decrement:
+                    return length
+                if attempt > 3:
+                    break
+                length *= decrement / (decrement + slope)
+                continue
             else:
                 high, high_rise, high_slope = length, rise, slope
             length = (high_rise - low_rise + low_slope * low - high_slope * high) / (low_slope - high_slope)
