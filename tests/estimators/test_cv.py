@@ -3,6 +3,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
+from closeness import assert_strictly_close
 from numpy.testing import assert_allclose, assert_array_equal
 from optimality import make_data
 from scipy import sparse
@@ -49,7 +50,7 @@ def test_matches_sklearn(n_classes, options):
     for form in (X, sparse.csr_array(X)):
         ours = LogisticRegressionCV(Cs=Cs, tol=1e-12, **options).fit(form, y, weight)
         for name in ("scores_", "C_", "l1_ratio_", "Cs_", "coefs_paths_", "coef_", "intercept_"):
-            assert_allclose(getattr(ours, name), getattr(theirs, name), atol=1e-5, strict=True)
+            assert_strictly_close(getattr(ours, name), getattr(theirs, name), atol=1e-5)
         assert ours.n_iter_.shape == theirs.n_iter_.shape
         assert_allclose(ours.score(form, y, weight), theirs.score(X, y, sample_weight=weight), atol=1e-6)
 
@@ -63,8 +64,8 @@ def test_legacy_attributes(n_classes, l1_ratios):
     assert_array_equal(ours.C_, theirs.C_, strict=True)
     assert ours.n_iter_.shape == theirs.n_iter_.shape
     for label in theirs.scores_:
-        assert_allclose(ours.scores_[label], theirs.scores_[label], atol=1e-5, strict=True)
-        assert_allclose(ours.coefs_paths_[label], theirs.coefs_paths_[label], atol=1e-5, strict=True)
+        assert_strictly_close(ours.scores_[label], theirs.scores_[label], atol=1e-5)
+        assert_strictly_close(ours.coefs_paths_[label], theirs.coefs_paths_[label], atol=1e-5)
 
 
 @pytest.mark.filterwarnings("ignore:The least populated")

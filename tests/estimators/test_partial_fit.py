@@ -28,8 +28,8 @@ two_or_three_classes = pytest.mark.parametrize("n_classes", [2, 3])
 def stream(n_classes=2, width=40):
     """Three full columns, one far from zero, and many sparse ones."""
     X, y = make_rows(200, 3, n_classes)
-    others = sparse.random_array((200, width - 3), density=4 / width, rng=0)
-    return sparse.hstack([X + np.array([2, 0, 0]), others], format="csr"), y
+    others = sparse.random(200, width - 3, density=4 / width, random_state=np.random.default_rng(0))
+    return sparse.csr_array(sparse.hstack([X + np.array([2, 0, 0]), others])), y
 
 
 def assert_same_model(model, other, tolerance=0.0):

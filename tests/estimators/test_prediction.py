@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
+from closeness import assert_strictly_close
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import metrics
@@ -41,7 +42,7 @@ def model(request):
 @pytest.mark.parametrize("method", ["decision_function", "predict_proba", "predict_log_proba"])
 def test_predictions_are_scikit_learns(model, form, method):
     theirs = model.to_sklearn()
-    assert_allclose(getattr(model, method)(form(X)), getattr(theirs, method)(X), rtol=1e-11, strict=True)
+    assert_strictly_close(getattr(model, method)(form(X)), getattr(theirs, method)(X), rtol=1e-11)
     assert_array_equal(model.predict(form(X)), theirs.predict(X), strict=True)
 
 
