@@ -81,7 +81,8 @@ class Case:
     def expected_passes(self):
         A, rows, margins = self.A, self.rows, self.margins
         curvatures, diagonal = rows.curvatures(margins), (rows.weight * A**2).sum(axis=0)[: len(self.center)]
-        moments = A.T @ curvatures, (A**2).T @ curvatures, curvatures.sum(axis=1), diagonal
+        cautious = rows.cautious_curvatures(margins, 0.005)
+        moments = A.T @ cautious, (A**2).T @ cautious, curvatures.sum(axis=1), diagonal
         return rows.loss(margins), A.T @ rows.residuals(margins), *moments, margins, A.T @ margins
 
     def products(self, loss):

@@ -44,6 +44,17 @@ class Rows:
         p, rest = self.chances(margins)
         return (self.weight * p * rest)[:, -self.n_outputs :]
 
+    def cautious_curvatures(self, margins, caution):
+        """As if no misjudged row were sure of itself: of two classes, its curvature is at least `caution`; of more, the
+        probability of its own class is."""
+        p, rest = self.chances(margins)
+        if self.n_outputs == 1:
+            misjudged = (p[:, 1:] > 0.5) != (self.shares[:, 1:] > 0.5)
+            return self.weight * np.maximum((p * rest)[:, 1:], caution * misjudged)
+        own = (p * self.shares).sum(axis=1, keepdims=True)
+        raised = np.where(self.shares == 1, caution, p * (1 - caution) / (1 - np.minimum(own, caution)))
+        return np.where(own < caution, self.weight * raised * (1 - raised), self.curvatures(margins))
+
     def hessian(self, A, margins):
         K = self.n_outputs
         size = A.shape[1] * K
