@@ -1,6 +1,7 @@
 """A fit makes no copy of X, and reads a memory map in place."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +13,10 @@ from optimality import make_data
 from cylogit import LogisticRegression, SGDClassifier
 from cylogit._solvers import stochastic
 
-linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc, and relies on Linux's RLIMIT_DATA")
+linux_only = pytest.mark.skipif(
+    sys.platform != "linux" or "ASAN_OPTIONS" in os.environ,
+    reason="needs /proc, RLIMIT_DATA and the ordinary allocator",
+)
 
 
 def run(code):
