@@ -113,8 +113,8 @@ cdef class ColumnLoss(Loss):
                 run_parts(count_task, <void*> self, self.n_parts, whole.n_threads)
         self.extend(np.empty(0, dtype=np.intp))
 
-    def extend(self, features):
-        """Append these features, before the intercept."""
+    def extend(self, features, allocate=None):
+        """Append these features, before the intercept. `allocate(count)` may give the zeros to hold their values."""
         cdef Py_ssize_t i, part, start, n = self.rows.count, n_old = self.width - self.intercept, total = 0
         cdef Column* columns = <Column*> self.zeros(3 * (self.width + len(features)))
         cdef bint sparse = self.rows.X.sparse
@@ -134,7 +134,10 @@ cdef class ColumnLoss(Loss):
                 total += round_up(n, 8)
             columns[n_old + i].count = total - start if sparse else n
         self.new_rows = <int32_t*> self.zeros(total // 2 + 1) if sparse else NULL
-        self.new_values = NULL if self.rows.X.all_ones else self.zeros(total)
+        if allocate is None or not total:
+            self.new_values = NULL if self.rows.X.all_ones else self.zeros(total)
+        else:
+            self.new_values = self.borrow(allocate(total), total)
         start = 0
         for i in range(n_old, n_old + self.n_new):
             columns[i].columns = self.new_rows + start if sparse else NULL

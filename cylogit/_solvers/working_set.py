@@ -8,9 +8,11 @@ from numpy.typing import NDArray
 
 from cylogit._kernels import exact
 from cylogit._matrix import Csr, Floats, ShardedLoss
+from cylogit._matrix.mapped import is_mapped, zeros_on_disk
 from cylogit._solvers.objective import CONVERGED, NOT_FINITE, Fit, Goal, Minimiser, Terms, Trail
 
 FIRST_FEATURES = 64
+LARGEST_COPY_OF_A_FILE = 32 << 20  # bytes; further columns of a memory map go to a temporary file
 LARGEST_SHARDED_SET = 6000  # parameters: each block then returns a Hessian of 288 MB
 NEAR = 0.9  # features whose pull is within this share of entering are added with those that must
 ROUGH_TOL = 1e-3  # while the set is known to be incomplete
@@ -60,7 +62,8 @@ class WorkingSet:
 
     def extended_minimiser(self, features: NDArray[np.intp]) -> Minimiser:
         """For the set as it is once these features have joined its rows."""
-        self.loss.extend(features)
+        is_large = len(self.rows) * self.whole.n_rows * 8 > LARGEST_COPY_OF_A_FILE and is_mapped(self.whole.X)
+        self.loss.extend(features, zeros_on_disk if is_large else None)
         return Minimiser(exact.ColumnProximal, self.loss, self.terms.take(self.rows))
 
     def residuals(self, fit: Fit) -> Floats:

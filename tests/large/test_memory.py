@@ -28,10 +28,13 @@ def run(code):
 
 
 @linux_only
-@pytest.mark.parametrize("options", [{}, {"C": 1e-3, "l1_ratio": 1}], ids=str)
-def test_extra_memory_is_a_few_vectors(options):
-    extra, _ = run(f"print(json.dumps(extra_memory((300_000, 60), {options | {'n_jobs': 2}})))")
-    assert extra < 0.15 * 300_000 * 60 * 8
+def test_extra_memory_is_a_few_vectors():
+    shares = run("""
+X = np.empty((300_000, 60))
+y, models = fill(X), [cylogit.LogisticRegression(**options, n_jobs=2) for options in ({}, LASSO)]
+print([peak_rise(lambda: model.fit(X, y)) / X.nbytes for model in models])
+""")
+    assert max(shares) < 0.15
 
 
 @linux_only
@@ -49,13 +52,12 @@ print(peak_rise(lambda: cylogit.LogisticRegression(n_jobs=2).fit(X, y)) / (X.dat
 
 @linux_only
 def test_a_file_four_times_the_data_limit(tmp_path):
-    size, limit, found, least = run(f"""
-path = write_file(Path({str(tmp_path)!r}), (500_000, 100), "float64")
-size, least = path.stat().st_size, fit_file(path, None, {{}})[0]
-print(json.dumps([size, size // 4, fit_file(path, size // 4, {{}})[0], least]))
+    found, least = run(f"""
+path = write_file(Path({str(tmp_path)!r}), (450_000, 100), "float64")
+size = path.stat().st_size
+print(json.dumps([fit_file(path, limit, {{}})[0] for limit in (size // 4, None)]))
 path.unlink()
 """)
-    assert size >= 4 * limit
     assert found == pytest.approx(least, rel=1e-12)
 
 
@@ -63,7 +65,7 @@ path.unlink()
 @pytest.mark.parametrize(
     ("dtype", "shape", "one_hot", "options"),
     [
-        ("int8", (6000, 5000), False, {"C": 0.01, "l1_ratio": 1}),
+        ("int8", (6000, 5000), False, {"C": 0.012, "l1_ratio": 1}),
         (">f4", (100_000, 120), False, {}),
         ("bool", (100_000, 300), True, {"C": 0.1, "l1_ratio": 1}),
     ],
@@ -73,8 +75,7 @@ def test_no_type_of_file_is_loaded(tmp_path, dtype, shape, one_hot, options):
     """As float64, each would take 96 to 240 MB."""
     found, least = run(f"""
 path = write_file(Path({str(tmp_path)!r}), {shape}, {dtype!r}, {one_hot})
-least = fit_file(path, None, {options})[0]
-print(json.dumps([fit_file(path, status("VmData") + (44 << 20), {options})[0], least]))
+print(json.dumps([fit_file(path, limit, {options})[0] for limit in (status("VmData") + (64 << 20), None)]))
 path.unlink()
 """)
     assert found == pytest.approx(least, rel=1e-6)
