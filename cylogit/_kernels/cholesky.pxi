@@ -9,7 +9,7 @@ cdef class Cholesky(Arena):
     """Solves (A + damping * diag(A)) x = b, with the least damping that rounding allows."""
     cdef double* upper  # U, with U'U the damped matrix and 1 / U[j, j] on the diagonal
     cdef double* panel
-    cdef double* dependent  # 1 for a column that is, to rounding, a combination of those before it
+    cdef double* diagonal  # of A
     cdef Py_ssize_t size, pitch
     cdef double damping
     cdef bint ran_flat  # the last solution is a long way along a flat direction, as far as the damping let it go
@@ -19,7 +19,7 @@ cdef class Cholesky(Arena):
         cdef Py_ssize_t padded = round_up(capacity, FACTOR_BLOCK)
         self.upper = self.zeros(padded * (padded + 8))
         self.panel = self.zeros(padded * (FACTOR_BLOCK + 1))
-        self.dependent = self.panel + padded * FACTOR_BLOCK
+        self.diagonal = self.panel + padded * FACTOR_BLOCK
 
     cdef bint factor(self, const double* matrix, Py_ssize_t matrix_pitch, const Py_ssize_t* chosen, Py_ssize_t size,
                      const double* ridge) noexcept nogil:
@@ -43,14 +43,14 @@ cdef class Cholesky(Arena):
 
     cdef bint eliminate(self) noexcept nogil:
         cdef Py_ssize_t first = 0, i, j, k, count, pitch = self.pitch, end = round_up(self.size, LANES)
-        cdef double diagonal[FACTOR_BLOCK]
+        cdef double* diagonal = self.diagonal
         cdef double pivot, scale
         cdef double* row
         self.least_pivot = 1
         while first < self.size:
             count = min(FACTOR_BLOCK, self.size - first)
             for i in range(count):
-                diagonal[i] = self.upper[(first + i) * (pitch + 1)]
+                diagonal[first + i] = self.upper[(first + i) * (pitch + 1)]
             for k in range(first):
                 for i in range(FACTOR_BLOCK):
                     self.panel[k * FACTOR_BLOCK + i] = -self.upper[k * pitch + first + i]
@@ -61,19 +61,39 @@ cdef class Cholesky(Arena):
                 row = self.upper + i * pitch
                 for k in range(first, i):
                     add_scaled(row + first, -self.upper[k * pitch + i], self.upper + k * pitch + first, end - first)
-                pivot = row[i] + self.damping * diagonal[i - first]
-                if diagonal[i - first] == 0:  # an empty column: its unknown stays 0
+                pivot = row[i] + self.damping * diagonal[i]
+                if diagonal[i] == 0:  # an empty column: its unknown stays 0
                     scale = self.least_pivot = 0
-                elif pivot > 0.3 * self.damping * diagonal[i - first] and pivot < INFINITY:
+                elif pivot > 0.3 * self.damping * diagonal[i] and pivot < INFINITY:
                     scale = 1 / sqrt(pivot)
-                    self.least_pivot = min(self.least_pivot, pivot / diagonal[i - first])
+                    self.least_pivot = min(self.least_pivot, pivot / diagonal[i])
                 else:
                     return False
                 for j in range(first, end):
                     row[j] = row[j] * scale if j > i else 0.0
-                row[i], self.dependent[i] = scale, pivot < 100 * self.damping * diagonal[i - first]
+                row[i] = scale
             first += count
         return True
+
+    cdef void remove(self, Py_ssize_t gone) noexcept nogil:
+        """Take a row and its column out of A. That leaves a row of U over, which rotations fold into those below."""
+        cdef Py_ssize_t i, j, pitch = self.pitch
+        cdef double* extra = self.panel
+        cdef double* row
+        cdef const double* below
+        cdef double pivot, length, cosine, sine
+        self.size -= 1
+        copy(extra + gone, self.upper + gone * pitch + gone + 1, self.size - gone)
+        for i in range(gone):
+            memmove(self.upper + i * pitch + gone, self.upper + i * pitch + gone + 1, (self.size - gone) * 8)
+        for i in range(gone, self.size):
+            row, below = self.upper + i * pitch, self.upper + (i + 1) * pitch + 1
+            pivot = 1 / below[i] if below[i] else 0.0
+            length = sqrt(pivot * pivot + extra[i] * extra[i])
+            row[i], self.diagonal[i] = 1 / length if length else 0.0, self.diagonal[i + 1]
+            cosine, sine = pivot * row[i] if length else 1.0, extra[i] * row[i]
+            for j in range(i + 1, self.size):
+                row[j], extra[j] = cosine * below[j] + sine * extra[j], cosine * extra[j] - sine * below[j]
 
     cdef void solve(self, double* values, double noise) noexcept nogil:
         """A flat direction is left alone if it adds less than `noise` to b'x: its slope is then rounding error."""
@@ -83,9 +103,9 @@ cdef class Cholesky(Arena):
         for i in range(self.size):
             row = self.upper + i * self.pitch
             values[i] *= row[i]
-            if self.dependent[i] and values[i] * values[i] < noise:
-                values[i] = 0
-            self.ran_flat |= self.dependent[i] != 0 and values[i] != 0
+            if 100 * self.damping * self.diagonal[i] * row[i] * row[i] > 1:  # it depends on the columns before it
+                values[i] = 0 if values[i] * values[i] < noise else values[i]
+                self.ran_flat |= values[i] != 0
             add_scaled(values + i + 1, -values[i], row + i + 1, self.size - i - 1)
         self.substitute_back(values)
 

@@ -45,7 +45,7 @@ cdef class ColumnProximal(Proximal):
         cdef Py_ssize_t n = loss.rows.count, K = loss.n_outputs
         self.set_up(loss, ridge, lasso, lower, upper)
         self.set, self.n_rows, self.n_outputs, self.price, self.doubt, self.usual_iterations = loss, n, K, 1, 3, 12
-        self.slow_rate, self.iterative = 0.6, True
+        self.slow_rate, self.iterative, self.trusts_descent = 0.6, True, True
         self.n_centered = loss.size - 1 if K == 1 and loss.intercept else 0
         self.n_shares, self.n_threads = loss.n_shares, min(loss.n_shares, loss.whole.n_threads)
         self.hold_vectors(n * (K + 1) if K > 1 else n + 2)
@@ -158,7 +158,10 @@ cdef class ColumnProximal(Proximal):
         cdef Py_ssize_t i, j, size = self.n_face
         cdef double product_work = self.sweep_work + 20 * size + self.state_size
         cdef double budget = size / 4.0 + factor_work(size) / product_work if size <= LARGEST_DIRECT_FACE else 500
-        if budget > self.usual_iterations or size > LARGEST_DIRECT_FACE:
+        if self.shrink_factor():
+            return self.solve_with_factor()
+        self.n_factored = 0
+        if (budget > self.usual_iterations and self.trusts_descent) or size > LARGEST_DIRECT_FACE:
             if self.conjugate_gradients(budget, product_work) or size > LARGEST_DIRECT_FACE:
                 return 0
         if size >= self.capacity:
@@ -172,7 +175,12 @@ cdef class ColumnProximal(Proximal):
             for j in range(i + 1, size):
                 self.face_matrix[i * size + j] = self.pull(self.trial_state, self.face[j])
             self.loss.pulse.beat(product_work / 4)
-        return self.solve_directly(self.face_matrix, size, NULL, NULL)
+        self.factor_face(self.face_matrix, size, NULL, NULL)
+        return self.solve_with_factor()
+
+    cdef bint sharpen(self) noexcept nogil:
+        self.trusts_descent = False
+        return False
 
     cdef bint hides_nothing(self) noexcept nogil:
         """Whether no remaining slope could gain much, even along a direction that is flat but for the penalty.

@@ -250,6 +250,8 @@ cdef class Newton(Arena):
             return GOING
         if fresh and not self.model.exact and length < (0.1 if self.model.caution else 1e-4):
             self.model.sharpen()  # the sample has missed the few rows that hold up some direction
+        if fresh and self.model.iterative and self.model.loss.swing < 0.1 and self.decrement > 0.7 * self.previous:
+            self.model.sharpen()  # the model holds, so it is the steps that fall short of its minimum
         self.learn_and_accept(theta)
         self.swing, self.length, self.previous = self.model.loss.swing, min(length, 1), self.decrement
         self.staleness = INFINITY if self.model.caution else self.model.drift

@@ -20,11 +20,12 @@ cdef class Proximal(HessianModel):
     cdef double* product
     cdef Py_ssize_t* face
     cdef Py_ssize_t* candidates  # the parameters that may move, or NULL for all
-    cdef Py_ssize_t n_face, n_candidates
+    cdef Py_ssize_t* factored  # the face that the Cholesky factor is of
+    cdef Py_ssize_t n_face, n_candidates, n_factored
     cdef const double* theta
     cdef const double* gradient
     cdef double accuracy, gained  # asked of the step in progress, and its gain so far
-    cdef bint hit_flat_wall
+    cdef bint trusts_descent
     cdef double sweep_work
     cdef double slow_rate  # of coordinate descent's gains, above which a linear solve takes over
     cdef readonly Py_ssize_t n_sweeps, n_products
@@ -38,10 +39,11 @@ cdef class Proximal(HessianModel):
     cdef hold_vectors(self, Py_ssize_t state_size):
         cdef Py_ssize_t size = self.size
         self.state_size, self.state, self.trial_state = state_size, self.zeros(state_size), self.zeros(state_size)
-        self.n_candidates, self.diagonal = size, self.zeros(7 * size)
+        self.n_candidates, self.diagonal = size, self.zeros(8 * size)
         self.point, self.slopes = self.diagonal + size, self.diagonal + 2 * size
         self.direction, self.change = self.diagonal + 3 * size, self.diagonal + 4 * size
         self.product, self.face = self.diagonal + 5 * size, <Py_ssize_t*> (self.diagonal + 6 * size)
+        self.factored = self.face + size
 
     cdef void push(self, double* state, Py_ssize_t j, double amount) noexcept nogil:
         """Add `amount` to entry j of the vector that `state` stands for."""
@@ -76,7 +78,7 @@ cdef class Proximal(HessianModel):
         cdef double gain
         cdef bint solved = False
         cdef int _round
-        self.theta, self.gradient, self.accuracy, self.gained = theta, gradient, accuracy, 0
+        self.theta, self.gradient, self.accuracy, self.gained, self.n_factored = theta, gradient, accuracy, 0, 0
         copy(self.point, theta, self.size)
         clear(self.state, self.state_size)
         for _round in range(200):
@@ -84,14 +86,14 @@ cdef class Proximal(HessianModel):
             if gain == 0 or (solved and gain <= self.negligible(self.gained)):
                 break
             # Descent alone can miss slow directions, which matters only if this step is to be the last.
-            if self.descend_while_quick(gain) and self.iterative and self.gained > LAST_STEP * accuracy:
+            if self.descend_while_quick(gain) and self.trusts_descent and self.gained > LAST_STEP * accuracy:
                 break
             for j in range(self.size):
                 self.list_face()
                 solved = self.solve_face()
-                if solved or (self.iterative and not self.hit_flat_wall):
+                self.loss.pulse.beat(4 * self.sweep_work)
+                if solved or not self.n_factored:
                     break
-            self.loss.pulse.beat(10 * self.sweep_work)
         for j in range(self.size):
             step[j] = self.point[j] - theta[j]
         return 0
@@ -203,18 +205,39 @@ cdef class Proximal(HessianModel):
 
     cdef int face_direction(self) except -1 nogil:
         """Solve (H + ridge) direction = -slopes on the face. Returns 1 if the direction is known to be flat."""
-        return self.solve_directly(self.hessian, self.size, self.face, self.terms.ridge)
+        if not self.shrink_factor():
+            self.factor_face(self.hessian, self.size, self.face, self.terms.ridge)
+        return self.solve_with_factor()
 
-    cdef int solve_directly(self, const double* matrix, Py_ssize_t pitch, const Py_ssize_t* chosen,
-                            const double* ridge) except -1 nogil:
+    cdef int factor_face(self, const double* matrix, Py_ssize_t pitch, const Py_ssize_t* chosen,
+                         const double* ridge) except -1 nogil:
+        self.n_factored = self.n_face if self.cholesky.factor(matrix, pitch, chosen, self.n_face, ridge) else 0
+        memcpy(self.factored, self.face, self.n_face * sizeof(Py_ssize_t))
+        return self.loss.pulse.beat(factor_work(self.n_face))
+
+    cdef bint shrink_factor(self) noexcept nogil:
+        """Fit the last factor to the face, if that has only lost a few parameters since."""
+        cdef Py_ssize_t i, kept = 0
+        for i in range(self.n_factored):
+            kept += kept < self.n_face and self.factored[i] == self.face[kept]
+        if kept < self.n_face or self.n_factored - kept > 1 + kept // 16 or kept == 0:
+            return False
+        for i in range(self.n_factored - 1, -1, -1):
+            if kept and self.factored[i] == self.face[kept - 1]:
+                kept -= 1
+            else:
+                self.cholesky.remove(i)
+        self.n_factored = self.n_face
+        memcpy(self.factored, self.face, self.n_face * sizeof(Py_ssize_t))
+        return True
+
+    cdef bint solve_with_factor(self) noexcept nogil:
         cdef Py_ssize_t i
-        cdef bint factored = self.cholesky.factor(matrix, pitch, chosen, self.n_face, ridge)
         for i in range(self.n_face):
-            self.direction[i] = -self.slopes[i] if factored else 0.0
-        if factored:
+            self.direction[i] = -self.slopes[i] if self.n_factored else 0.0
+        if self.n_factored:
             self.cholesky.solve(self.direction, self.noise)
-        self.loss.pulse.beat(factor_work(self.n_face))
-        return factored and self.cholesky.ran_flat
+        return self.n_factored and self.cholesky.ran_flat
 
     cdef double wall(self, Py_ssize_t i) noexcept nogil:
         """Where the face ends for its parameter i, along the direction."""
@@ -240,7 +263,6 @@ cdef class Proximal(HessianModel):
         cdef bint is_flat = self.face_direction()
         for i in range(self.n_face):
             first_wall = min(first_wall, self.reach(i))
-        self.hit_flat_wall = is_flat and first_wall < 1
         if is_flat:  # stopping some parameters and not others would leave the flat direction far behind
             length = first_wall
         while True:
