@@ -182,6 +182,12 @@ cdef class ColumnProximal(Proximal):
         self.trusts_descent = False
         return False
 
+    cdef Py_ssize_t count_crossings(self) noexcept nogil:
+        cdef Py_ssize_t i, count = 0
+        for i in range(self.n_face):
+            count += self.reach(i) < 1
+        return count
+
     cdef bint hides_nothing(self) noexcept nogil:
         """Whether no remaining slope could gain much, even along a direction that is flat but for the penalty.
 
@@ -217,6 +223,8 @@ cdef class ColumnProximal(Proximal):
             add_scaled(self.direction, length, self.search, size)
             add_scaled(self.remainder, length, self.product, size)
             self.loss.pulse.beat(product_work)
+            if iteration >= 2 and self.count_crossings() > 2 + size // 50:  # the face is the wrong one
+                return 1
             gain = 0.5 * length * norm
             total += gain
             recent = 0.5 * recent + gain

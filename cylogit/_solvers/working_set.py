@@ -7,15 +7,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cylogit._kernels import exact
-from cylogit._matrix import Csr, Floats, ShardedLoss
+from cylogit._matrix import Csr, Floats, ShardedLoss, compressed
 from cylogit._matrix.mapped import is_mapped, zeros_on_disk
+from cylogit._solvers import full_hessian
 from cylogit._solvers.objective import CONVERGED, NOT_FINITE, Fit, Goal, Minimiser, Terms, Trail
 
 FIRST_FEATURES = 64
 LARGEST_COPY_OF_A_FILE = 32 << 20  # bytes; further columns of a memory map go to a temporary file
 LARGEST_SHARDED_SET = 6000  # parameters: each block then returns a Hessian of 288 MB
+LARGEST_WHOLE = 1500  # parameters: once the set holds half of them, a stored Hessian of all is quicker
 NEAR = 0.9  # features whose pull is within this share of entering are added with those that must
-ROUGH_TOL = 1e-3  # while the set is known to be incomplete
+ROUGH_TOL = 1e-2  # while the set is known to be incomplete
 LOOKAHEAD = 8  # points of a path that are provided for at once, and on dense data checked in one pass
 
 
@@ -82,7 +84,7 @@ class WorkingSet:
         self.trail.reshape(lambda theta: np.concatenate([theta[:place], zeros, theta[place:]]))
 
     def room(self) -> int:
-        return max(FIRST_FEATURES, 3 * self.trail.n_in_use())
+        return max(FIRST_FEATURES, min(self.whole.width, 8 * self.whole.n_rows) // 256, 3 * self.trail.n_in_use())
 
     def grow(self, pull: Floats, strength: float) -> bool:
         """Add the features that pull hardest, as there is room. True if some that must enter are left out."""
@@ -117,10 +119,10 @@ class WorkingSet:
         self.checked = True
         return fits, self.pulls(gradients)
 
-    def widen(self, fit: Fit) -> Fit:
-        theta = np.zeros((self.whole.width, self.whole.n_outputs))
-        theta[self.rows] = fit.theta
-        return fit._replace(theta=theta)
+    def widen(self, theta: Floats) -> Floats:
+        whole = np.zeros((self.whole.width, self.whole.n_outputs))
+        whole[self.rows] = theta
+        return whole
 
 
 class ShardedWorkingSet(WorkingSet):
@@ -136,7 +138,7 @@ class ShardedWorkingSet(WorkingSet):
         return Minimiser(exact.Proximal, loss, self.terms.take(self.rows))
 
     def residuals(self, fit: Fit) -> Floats:
-        return self.widen(fit).theta
+        return self.widen(fit.theta)
 
     def gradients(self, residuals: list[Floats]) -> Floats:
         return self.whole.gradients(residuals)
@@ -176,6 +178,11 @@ def solve(loss: Any, terms: Terms, strengths: Sequence[float], start: Floats | N
         if len(known) == 2 and done >= provided:
             provided = done + LOOKAHEAD
             working.provide(known, min(strengths[done:provided]))
+        if not is_sharded and 2 * len(working.rows) > loss.width and loss.size <= LARGEST_WHOLE:
+            latest = working.trail.predict(strengths[done])
+            start = None if latest is None else working.widen(latest)
+            yield from full_hessian.solve(compressed(loss), terms, strengths[done:], start, goal)
+            return
         ahead = strengths[done : min(done + batch, provided) if done < provided and not incomplete else done + 1]
         rough, steps_left = incomplete and goal.tol < ROUGH_TOL, max(goal.max_steps - spent, 0)
         fits, pulls = working.fit(ahead, Goal(ROUGH_TOL if rough else goal.tol, steps_left, goal.floor))
@@ -185,7 +192,7 @@ def solve(loss: Any, terms: Terms, strengths: Sequence[float], start: Floats | N
                 working.trail.restart(fit.theta)
                 incomplete = working.grow(pull, strength)
                 break
-            yield working.widen(fit._replace(n_steps=min(spent, goal.max_steps)))
+            yield fit._replace(theta=working.widen(fit.theta), n_steps=min(spent, goal.max_steps))
             working.trail.add(strength, fit.theta)
             known = [*known[-1:], (strength, pull)]
             done, spent = done + 1, 0
