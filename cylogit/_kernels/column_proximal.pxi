@@ -24,7 +24,7 @@ cdef class ColumnProximal(Proximal):
     - for more, w p_k dz_k for each class, then m = sum_k p_k dz_k. Then (H step)_k = A' (w p_k dz_k - w p_k m).
     """
     cdef ColumnLoss set
-    cdef Py_ssize_t n_rows, n_outputs, n_centered, n_shares, capacity
+    cdef Py_ssize_t n_rows, n_outputs, n_centered, n_shares, capacity, products_before
     cdef int n_threads
     cdef double* shares  # these three are (n_outputs, n): p_k, w p_k, and each margin's own curvature
     cdef double* weighted
@@ -105,6 +105,7 @@ cdef class ColumnProximal(Proximal):
     cdef int find_step(self, const double* theta, const double* gradient, double accuracy,
                        double* step) except -1 nogil:
         cdef Py_ssize_t last = self.n_centered
+        self.products_before = self.n_products
         copy(self.centered_gradient, gradient, self.size)
         add_scaled(self.centered_gradient, -gradient[last] / self.total_curvature, self.sums, last)
         Proximal.find_step(self, theta, self.centered_gradient, accuracy, step)
@@ -161,6 +162,8 @@ cdef class ColumnProximal(Proximal):
         if self.shrink_factor():
             return self.solve_with_factor()
         self.n_factored = 0
+        if size <= LARGEST_DIRECT_FACE and self.n_products - self.products_before > budget:
+            self.usual_iterations = 2 * budget  # walls can make short runs follow each other without end
         if (budget > self.usual_iterations and self.trusts_descent) or size > LARGEST_DIRECT_FACE:
             if self.conjugate_gradients(budget, product_work) or size > LARGEST_DIRECT_FACE:
                 return 0

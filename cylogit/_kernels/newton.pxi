@@ -175,10 +175,22 @@ cdef class Newton(Arena):
         if self.trial_objective > ceiling:
             return BAD_START
         self.accept_trial(theta)
+        if self.underflows():
+            return BAD_START if ceiling < INFINITY else UNDERFLOW
         self.swing = self.model.loss.swing
         if self.model.age < INFINITY:  # the first swing of a new loss is from nothing
             self.model.drift += self.swing
         return GOING
+
+    cdef bint underflows(self) noexcept nogil:
+        """Whether a free column is so small that its curvature, the square of its slope's size, would round to zero."""
+        cdef Terms terms = self.model.terms
+        cdef Py_ssize_t j
+        for j in range(self.size):
+            if terms.ridge[j] < 1e-280 and (
+                    (terms.lasso[j] if terms.lasso else 0.0) < fabs(self.gradient[j]) < 1e-145 * self.objective):
+                return True
+        return False
 
     cdef int refresh(self, const double* theta) except -1 nogil:
         self.n_refreshes += 1
@@ -394,17 +406,12 @@ cdef class HessianModel(Model):
         self.hessian, self.cholesky, self.draws = self.zeros(self.size * self.size), Cholesky(self.size), FIRST_DRAWS
         self.set_price()
 
-    cdef int take_hessian(self, const double* theta, const double* gradient) except -1 nogil:
+    cdef int take_hessian(self, const double* theta) except -1 nogil:
         cdef Py_ssize_t j
-        cdef double diagonal
         self.exact = self.loss.fill_hessian(theta, self.hessian, self.draws * (0.25 if self.rough else 1), self.caution)
         for j in range(self.size):
-            diagonal = self.hessian[j * (self.size + 1)] + self.terms.ridge[j]
-            if not isfinite(diagonal):
+            if not isfinite(self.hessian[j * (self.size + 1)]):
                 return NOT_FINITE
-            if diagonal < 1e-280 and not self.built and fabs(gradient[j]) > (
-                    self.terms.lasso[j] if self.terms.lasso else 0.0):
-                return UNDERFLOW
         return CONVERGED
 
     cdef bint sharpen(self) noexcept nogil:

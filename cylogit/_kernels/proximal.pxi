@@ -57,7 +57,7 @@ cdef class Proximal(HessianModel):
         return self.hessian[j * (self.size + 1)]
 
     cdef int refresh(self, const double* theta, const double* gradient) except -1 nogil:
-        return self.take_hessian(theta, gradient)
+        return self.take_hessian(theta)
 
     cdef void learn(self, const double* move, const double* gradient_change) noexcept nogil:
         """The BFGS update of H."""
@@ -94,6 +94,8 @@ cdef class Proximal(HessianModel):
                 self.loss.pulse.beat(4 * self.sweep_work)
                 if solved or not self.n_factored:
                     break
+            if self.iterative and _round >= 3 and self.gained > 100 * accuracy:
+                break  # the next model will differ, so this one is not worth solving to the end
         for j in range(self.size):
             step[j] = self.point[j] - theta[j]
         return 0

@@ -24,7 +24,7 @@ cdef class QuasiNewton(HessianModel):
         self.changes, self.spare = self.moves + capacity * self.size, self.moves + 2 * capacity * self.size
 
     cdef int refresh(self, const double* theta, const double* gradient) except -1 nogil:
-        cdef int status = self.take_hessian(theta, gradient)
+        cdef int status = self.take_hessian(theta)
         return self.resume() if status == CONVERGED else status
 
     cdef int resume(self) except -1 nogil:

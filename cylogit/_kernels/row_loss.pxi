@@ -77,24 +77,38 @@ cdef class RowLoss(Loss):
 
     cdef int fill_hessian(self, const double* theta, double* out, double draws, double caution) except -1 nogil:
         cdef bint exact = self.hessian_work < 1.3 * self.sampling_work(draws)
-        cdef Py_ssize_t j
-        if self.pairs is None or not (exact or self.leverage):
+        if self.pairs is None:
             with gil:
-                if self.pairs is None:
-                    self.pairs = Gram.plan(&self.rows, self.n_outputs, self.n_threads, self.pulse)
-                if not exact:
-                    self.leverage, self.precision = self.zeros(self.rows.count * self.n_outputs), self.zeros(self.size)
+                self.pairs = Gram.plan(&self.rows, self.n_outputs, self.n_threads, self.pulse)
         self.rows.caution = caution
-        if not exact:  # leverage as if the Hessian were diagonal: h_i * sum_j x_ij^2 / H_jj
-            self.sweep.run(CURVATURES, True, NULL, NULL, self.precision, NULL)
-            draws = self.generous(draws)
-            for j in range(self.size):
-                self.precision[j] = draws / self.precision[j] if self.precision[j] > 1e-290 else 0.0
-            self.sweep.run(KEEP, True, self.precision, self.leverage, NULL, NULL)
-            self.level_leverage(0.3 * draws * self.size)
+        if not exact:
+            self.find_leverage(self.generous(draws))
+            self.level_leverage(0.3 * self.generous(draws) * self.size)
         self.pairs.run(NULL, NULL if exact else self.leverage, out)
         self.rows.caution = 0
         return exact
+
+    cdef int find_leverage(self, double scale) except -1 nogil:
+        """For each unit of a row's curvature, as if the Hessian were diagonal: scale * sum_j x_ij^2 / H_jj."""
+        cdef Py_ssize_t j
+        if not self.leverage:
+            with gil:
+                self.leverage, self.precision = self.zeros(self.rows.count * self.n_outputs), self.zeros(self.size)
+        self.sweep.run(CURVATURES, True, NULL, NULL, self.precision, NULL)
+        for j in range(self.size):
+            self.precision[j] = scale / self.precision[j] if self.precision[j] > 1e-290 else 0.0
+        return self.sweep.run(KEEP, True, self.precision, self.leverage, NULL, NULL)
+
+    def largest_leverage(self):
+        """At the last evaluation. Near 1 or above, one row holds up some parameter alone."""
+        cdef Py_ssize_t i, k, K = self.n_outputs
+        cdef double largest = 0
+        with nogil:
+            self.find_leverage(1)
+            for i in range(self.rows.count):
+                for k in range(K):
+                    largest = max(largest, self.leverage[i * K + k] * own_curvature(&self.rows, i, k))
+        return largest
 
     cdef void level_leverage(self, double n_rows) noexcept nogil:
         """Draw this many rows by curvature alone: outliers can own the diagonal, and leave the others no leverage."""

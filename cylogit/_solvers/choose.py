@@ -81,7 +81,8 @@ def _minimise(loss: Any, terms: Terms, strengths: Sequence[float], start: Floats
     """Run the algorithm that suits the problem's shape."""
     p, n = len(loss.center), loss.n_rows
     algorithm: Callable[..., Iterator[Fit]] = limited_memory.solve
-    if _suits_hessian(loss):
+    is_sharded_lasso = isinstance(loss, ShardedLoss) and terms.lasso is not None
+    if _suits_hessian(loss) and not (is_sharded_lasso and p > n):
         algorithm = full_hessian.solve
     elif terms.lasso is not None:
         algorithm = working_set.solve

@@ -11,6 +11,7 @@ from cylogit._solvers.objective import CONVERGED, Fit, Goal, Minimiser, Terms, T
 
 THINNING = 16
 LEAST_ROWS_PER_PARAMETER = 25  # in a thinned problem, for its optimum to be a useful start
+MOST_LEVERAGE = 0.3
 LEAST_WORK_TO_THIN = 4e5
 
 
@@ -47,7 +48,9 @@ def _start_on_fewer_rows(loss: exact.RowLoss, minimiser: Minimiser, strength: fl
         strength, start, Goal(0.03 * loss.size / sample.n_rows, min(12, goal.max_steps), goal.floor)
     )
     usable = fit.status == CONVERGED and not fit.suspect
-    if usable:
+    # A row that holds up a parameter alone would count THINNING times over, and so look as if it barely moved.
+    keeps_hessian = usable and sample.largest_leverage() < MOST_LEVERAGE
+    if keeps_hessian:
         newton.renew(fit.theta, math.inf if sample.hessian_work < 2 * loss.pass_work else exact.FIRST_DRAWS)
-    newton.model.move_to(loss, usable)
+    newton.model.move_to(loss, keeps_hessian)
     return fit.theta if usable else None
