@@ -10,9 +10,9 @@ from cylogit._input import Training, parameters
 from cylogit._kernels import exact
 from cylogit._matrix import Floats, compressed, make_loss
 from cylogit._progress import progress_bar
-from cylogit._solvers.descent import Objective, automatic_steps, constant_steps, descend
+from cylogit._solvers import NonFiniteError, Penalty, Settings, Solution, solve
+from cylogit._solvers.descent import Objective, Point, automatic_steps, constant_steps, descend
 from cylogit._solvers.separation import warn_if_separated
-from cylogit._solvers.spec import NonFiniteError, Penalty, Settings, Solution
 from cylogit.estimators.iterative import TOO_SMALL, IterativeClassifier, advance
 
 
@@ -108,6 +108,8 @@ class GDClassifier(IterativeClassifier):
             steps = automatic_steps(objective, point) if automatic else constant_steps(objective, point, eta)
             try:
                 theta, losses, converged = descend(objective, steps, *limits, partial(advance, bar))
+                if automatic and converged and (beyond := self._past_plateau(training, objective, theta)):
+                    theta, losses[-1] = beyond.theta, beyond.loss
             except NonFiniteError:
                 raise self._why_not_finite(training) from None
             except FloatingPointError:
@@ -120,6 +122,16 @@ class GDClassifier(IterativeClassifier):
         if not (automatic and alpha == 0 and self._warn_if_separated(training, solution)):
             self._warn_of_trouble(converged, overshot=losses[-1] > point.loss)
         return self
+
+    def _past_plateau(self, training: Training, objective: Objective, theta: Floats) -> Point | None:
+        """Far outliers and nearly equal columns halt gradient steps early. The exact fit's optimum, if it is so."""
+        loss, alpha = objective.loss, objective.l1 + objective.l2
+        penalty = Penalty(1 / (alpha * objective.total_weight), objective.l1 / alpha) if alpha else Penalty(math.inf)
+        settings = Settings(self.fit_intercept, n_threads=self._count_threads())
+        fit = solve(training.problem, penalty, settings, Solution(*loss.coefficients(theta)))
+        beyond = objective.at(_parameters(loss, (fit.coef, fit.intercept)))
+        reached = objective.value(objective.at(theta))
+        return beyond if objective.value(beyond) < (1 - 10 * (self.tol or 0)) * reached else None
 
     def _warn_if_separated(self, training: Training, solution: Solution) -> bool:
         settings = Settings(self.fit_intercept, n_threads=self._count_threads())

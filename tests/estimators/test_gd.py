@@ -152,3 +152,13 @@ def test_scikit_learns_checks():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)
         check_estimator(GDClassifier(), on_skip=None)
+
+
+@pytest.mark.parametrize("size", [1e6, 1e9])
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_far_outliers_do_not_pass_for_convergence(size, l1_ratio):
+    rows = X * np.where(np.arange(len(X)) < 2, size, 1)[:, None]
+    exact = LogisticRegression(C=1e4 / len(X), l1_ratio=l1_ratio).fit(rows, y)
+    model = GDClassifier(l1_ratio=l1_ratio).fit(rows, y)
+    assert model.log_loss(rows, y) == pytest.approx(exact.log_loss(rows, y), rel=1e-5)
+    assert model.loss_history_[-1] == pytest.approx(model.log_loss(rows, y))
