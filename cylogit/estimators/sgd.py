@@ -165,10 +165,11 @@ class SGDClassifier(StreamingClassifier):
         self._check_divergence(history.losses[-1], len(training.classes))
         if rule.form[0] and not (rule.l1 or rule.l2) and start is None and learner.coef.has_underflowed():
             raise ValueError(TOO_SMALL)
+        written = self._written_out(learner)  # first, so that running out of memory leaves the earlier model
         self._adopt(learner, training)
+        vars(self).update(written)
         self.loss_history_, self.validation_scores_ = np.array(history.losses), np.array(history.validation_scores)
         self.n_iter_, self.t_ = len(history.losses), learner.n_rows_seen + 1.0
-        self._publish("coef_")
         self._warn_of_trouble(history.converged, overshot=stopping.tol is not None)
         return self
 

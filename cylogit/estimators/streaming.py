@@ -43,11 +43,16 @@ class StreamingClassifier(IterativeClassifier):
         if self._learner is None:
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
         with self._learner.lock:
-            coef, intercept = self._learner.coefficients()
-            self._published = coef.copy("K"), intercept.copy()
-            vars(self).setdefault("coef_", coef)
-            vars(self).setdefault("intercept_", intercept)
+            written = self._written_out(self._learner)
+            self._published = written["_published"]
+            vars(self).setdefault("coef_", written["coef_"])
+            vars(self).setdefault("intercept_", written["intercept_"])
             return vars(self)[name]
+
+    @staticmethod
+    def _written_out(learner: Learner) -> dict[str, Any]:
+        coef, intercept = learner.coefficients()
+        return {"coef_": coef, "intercept_": intercept, "_published": (coef.copy("K"), intercept.copy())}
 
     def _withdraw(self) -> None:
         """Forget the written-out coefficients, since the learner has moved on."""
