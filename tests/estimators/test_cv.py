@@ -3,6 +3,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from closeness import assert_strictly_close
 from numpy.testing import assert_allclose, assert_array_equal
 from optimality import make_data
@@ -18,6 +19,10 @@ from cylogit.estimators.metrics import METRICS
 
 no_warning = pytest.mark.filterwarnings("error")
 any_edge = pytest.mark.filterwarnings("ignore:The best C")
+sklearn_1_9 = pytest.mark.skipif(
+    not sklearn.__version__.startswith("1.9."),
+    reason="scikit-learn 1.10 refuses l1_ratios=None, and counts class weights in held-out scores",
+)
 
 X, y = make_data(p=12)
 weight = np.random.default_rng(1).uniform(0.5, 2, len(y))
@@ -38,7 +43,8 @@ def fit_sklearn(X, y, sample_weight=None, **options):
     [
         {},
         {"scoring": None},
-        {"scoring": "neg_brier_score", "class_weight": "balanced"},
+        {"scoring": "neg_brier_score"},
+        pytest.param({"scoring": "neg_brier_score", "class_weight": "balanced"}, marks=sklearn_1_9),
         {"scoring": "matthews_corrcoef", "fit_intercept": False},
         {"cv": ShuffleSplit(3, test_size=0.3, train_size=0.5, random_state=0), "refit": False},
     ],
@@ -57,7 +63,7 @@ def test_matches_sklearn(n_classes, options):
 
 @any_edge
 @pytest.mark.parametrize("n_classes", [2, 3])
-@pytest.mark.parametrize("l1_ratios", [None, [0, 0]])
+@pytest.mark.parametrize("l1_ratios", [pytest.param(None, marks=sklearn_1_9), [0, 0]])
 def test_legacy_attributes(n_classes, l1_ratios):
     data, options = make_data(n_classes), {"Cs": Cs, "l1_ratios": l1_ratios, "use_legacy_attributes": True}
     ours, theirs = LogisticRegressionCV(**options).fit(*data), fit_sklearn(*data, **options)
