@@ -99,7 +99,7 @@ def test_a_failed_fit_leaves_the_earlier_model_whole(model, shape):
         (LogisticRegression(C=100), (20_000, 100, 1)),
         (LogisticRegression(C=100), (2500, 1000, 1)),
         (LogisticRegression(C=100, l1_ratio=1), (2500, 1000, 1)),
-        (LogisticRegression(C=1e4), (1500, 3000, 0.1)),
+        (LogisticRegression(C=1e4), (3000, 6000, 0.1)),
         (GDClassifier(tol=None, max_iter=10**6), (20_000, 100, 1)),
     ],
     ids=["hessian", "l-bfgs", "working set", "dual", "gd"],
@@ -111,7 +111,7 @@ def test_an_interrupt_stops_a_fit_within_a_second_and_leaves_the_earlier_model_w
     started = time.thread_time()
     try:
         with pytest.raises(KeyboardInterrupt):
-            signal.setitimer(signal.ITIMER_VIRTUAL, 0.03)
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0.02)
             model.fit(X, case.y)
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
