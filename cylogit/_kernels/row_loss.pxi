@@ -1,5 +1,8 @@
 # The loss of rows in this process's memory.
 
+FAR = 1e3
+
+
 cdef class RowLoss(Loss):
     """`chosen` lists the rows of X to use; y, weight and offset hold only those rows.
 
@@ -210,25 +213,26 @@ cdef class RowLoss(Loss):
         return RowLoss(X, self.y, self.n_outputs, self.weight, self.offset, self.chosen if same_rows else None,
                        self.intercept, center, self.n_threads, self.pulse.heartbeat)
 
-    def find_far_columns(self, double far, double[::1] center):
-        """For sparse X, set the center of each column whose values all lie within 1 / far of its first, if any does."""
+    def far_columns(self):
+        """For sparse X: each column whose values in a few rows nearly all lie within 1 / FAR of their median, with that
+        median and whether any of them differs from it."""
         cdef double* spare = self.zeros(2 * self.rows.longest)
-        cdef SparseRow row = read_sparse(&self.rows, row_of(&self.rows, 0), spare)
-        cdef int64_t[::1] streaks = np.zeros(self.rows.X.n_columns, dtype=np.int64)
-        cdef Py_ssize_t i, k, j, n_alive = 0
-        for k in range(row.count):
-            center[row.columns[k]] = row.values[k]
-        for i in range(self.rows.count):
-            row, n_alive = read_sparse(&self.rows, row_of(&self.rows, i), spare), 0
+        cdef dict seen = {}
+        cdef Py_ssize_t i, k
+        cdef SparseRow row
+        for i in range(TYPICAL_ROWS):
+            row = read_sparse(&self.rows, row_of(&self.rows, typical_row(i, self.rows.count)), spare)
             for k in range(row.count):
-                j = row.columns[k]
-                if streaks[j] == i and far * fabs(row.values[k] - center[j]) < fabs(center[j]):
-                    streaks[j] += 1
-                    n_alive += 1
-            if n_alive == 0:
-                return False
-        center.base[streaks.base < self.rows.count] = 0
-        return True
+                if i < 3 or row.columns[k] in seen:
+                    seen.setdefault(row.columns[k], []).append(value_at(row, k))
+        found = []
+        for column, values in seen.items():
+            if len(values) >= TYPICAL_ROWS - 2:
+                middle = sorted(values)[len(values) // 2]
+                close = [value for value in values if FAR * abs(value - middle) < abs(middle)]
+                if len(close) >= TYPICAL_ROWS - 2:
+                    found.append((column, middle, min(close) < max(close)))
+        return found
 
     def thinned(self, const double[::1] rates):
         """An unbiased stand-in for this loss, which keeps a row of class k with the chance rates[k].

@@ -12,7 +12,6 @@ SPARSE_ENOUGH = 0.25  # the share of nonzeros below which sparse kernels beat de
 LEAST_WORK_TO_COMPRESS = 2e5
 SMALL_COPY = 32 << 20  # bytes; a larger sparse form must be under an eighth of X, and X must be in memory
 CACHED_VALUES = 40_000
-FAR = 1e3  # how many of its own ranges a sparse column must lie from zero before it is centered
 
 
 def make_loss(
@@ -33,7 +32,7 @@ def make_loss(
         y, weight, offset = y[chosen], weight[chosen], None if offset is None else offset[chosen]
     n_outputs = 1 if n_classes == 2 else n_classes
     loss = exact.RowLoss(X, y, n_outputs, weight, offset, chosen, fit_intercept, center, n_threads, heartbeat)
-    if isinstance(X, Csr) and center is True and fit_intercept and loss.n_rows and not X.all_ones:
+    if isinstance(X, Csr) and center is True and fit_intercept and loss.n_rows:
         return _center_far_columns(loss, X)
     return loss
 
@@ -59,14 +58,28 @@ def in_cache(loss: exact.RowLoss) -> exact.Loss:
 
 
 def _center_far_columns(loss: exact.RowLoss, X: Csr) -> exact.RowLoss:
-    """A column such as a timestamp is all but parallel to the intercept. One with a zero in it cannot be, so centering
-    changes only stored values. It takes a copy of them."""
-    center = np.zeros(X.shape[1])
-    if not loss.find_far_columns(FAR, center):
+    """A timestamp or a constant is all but parallel to the intercept. Centering it takes a copy of the matrix."""
+    found = loss.far_columns()
+    doubtful = [(column, value) for column, value, varies in found if not varies and abs(value) < exact.FAR]
+    far = {column: value for column, value, _ in found}
+    if doubtful:  # a common word looks constant in a few rows
+        sums = loss.correlate(np.ones((loss.n_rows, 1)))[:, 0]
+        for column, value in doubtful:
+            if not abs(sums[column] - loss.n_rows * value) < 0.5 * abs(value):
+                del far[column]
+    if not far:
         return loss
+    center = np.zeros(X.shape[1])
+    center[list(far)] = list(far.values())
     return loss.on_matrix(shifted(X, center), center, same_rows=True)
 
 
 def shifted(X: Csr, center: Floats) -> Csr:
-    """X - center, where the center is zero but for columns that every row stores."""
-    return X._replace(data=X.data - center[X.indices], all_ones=False)
+    """X - center, for a center that is zero in all but a few columns."""
+    if not center.any():
+        return X
+    from scipy import sparse
+
+    everywhere = sparse.csr_array(np.ones((X.shape[0], 1))) @ sparse.csr_array(center[None])
+    moved = sparse.csr_array((X.data, X.indices, X.indptr), shape=X.shape) - everywhere
+    return Csr(moved.data, moved.indices, moved.indptr, X.shape)
