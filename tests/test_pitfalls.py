@@ -71,7 +71,7 @@ def test_scales(fit, scales):
     assert_plain_fit(fit, X * scales)
 
 
-@pytest.mark.parametrize("fit", [fit for fit in EVERY if fit != "path"])
+@pytest.mark.parametrize("fit", EVERY)
 @pytest.mark.parametrize("scale", [1e-200, 1e-100, 1e200])
 def test_extreme_scales_give_the_answer_or_an_error(fit, scale):
     if fit == "many" and cylogit.fit_many(X * scale, y[None]).status[0] != "ok":

@@ -18,6 +18,11 @@ def start_and_end(case):
     case.X[:, 1] = case.X[:, 0] + np.round(3000 + 600 * case.X[:, 1])
 
 
+def missing_timestamp(case):
+    case.X[:, 1] = 1.6e9 + 3600 * case.X[:, 1]
+    case.X[6, 1] = 0
+
+
 def outlier_rows(case):
     case.X[case.rng.choice(len(case.y), 4)] *= 1e5
 
@@ -84,6 +89,7 @@ KINDS = [
     mixed_scales,
     timestamp,
     start_and_end,
+    missing_timestamp,
     outlier_rows,
     far_outlier_rows,
     codes_for_missing,
@@ -116,6 +122,7 @@ KINDS = [
         ("long sparse", "ridge", 2),
         ((500, 400, 1), "ridge", 2),
         ("wide", "ridge", 2),
+        ("wide", "net", 2),
         ("text", "ridge", 2),
     ],
     ids=str,
@@ -124,3 +131,57 @@ def test_hard_case(shape, penalty, n_classes, kind):
     case = make_case(shape, penalty, n_classes)
     kind(case)
     case.check()
+
+
+@pytest.mark.parametrize("kind", [timestamp, start_and_end, outlier_rows, codes_for_missing, near_copies])
+def test_hard_case_on_a_sparse_working_set(kind):
+    case = make_case("text", "net")
+    kind(case)
+    case.check()
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("row", [0, 1, 2])
+@pytest.mark.parametrize("form", ["cell", "sparse timestamp"])
+def test_an_outlier_that_the_first_sample_of_rows_draws(form, row, n_classes):
+    case = make_case((40_000, 9, 1), n_classes=n_classes)
+    if form == "cell":
+        case.X[row, 0] = 1e7
+    else:
+        case.X[:, 0], case.is_sparse = (1.6e9 + 3600 * case.X[:, 0]) * (np.arange(40_000) != row), True
+    case.check()
+
+
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize(
+    ("shape", "penalty", "n_classes"), [((2000, 40, 1), "ridge", 2), ("small", "ridge", 5)], ids=str
+)
+def test_far_rows_under_an_old_hessian(shape, penalty, n_classes, seed):
+    case = make_case(shape, penalty, n_classes, seed)
+    far_outlier_rows(case)
+    case.check()
+
+
+@pytest.mark.parametrize("shape", ["small", "wide", "long sparse"])
+@pytest.mark.parametrize("n_classes", [3, 5])
+def test_the_lasso_leaves_each_features_middle_class_at_zero(shape, n_classes):
+    """A shift of all classes changes no probability, so only the penalty can settle it."""
+    case = make_case(shape, "lasso", n_classes)
+    timestamp(case)
+    np.testing.assert_allclose(np.median(case.fit().coef_[:, 2:], axis=0), 0, atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", [heavy_tails, misleading_offset, outlier_rows])
+@pytest.mark.parametrize(("penalty", "n_classes"), [("lasso", 3), ("box", 2)])
+def test_more_free_parameters_than_rows(kind, penalty, n_classes):
+    case = make_case((50, 300, 1), penalty, n_classes)
+    kind(case)
+    case.check()
+
+
+@pytest.mark.parametrize(("shape", "bounds"), [("small", None), ("square", None), ("square", (0, None))])
+def test_a_free_column_too_small_to_square_is_refused(shape, bounds):
+    case = make_case(shape, "none", bounds=bounds)
+    case.X[:, 0] = 1e-200 * (case.y + case.X[:, 0])
+    with pytest.raises(ValueError, match="too small"):
+        case.fit()
