@@ -75,6 +75,10 @@ cdef class Cholesky(Arena):
             first += count
         return True
 
+    cdef inline double pivot_share(self, Py_ssize_t i) noexcept nogil:
+        cdef double scale = self.upper[i * (self.pitch + 1)]
+        return 1 / (self.diagonal[i] * scale * scale) if scale else 1.0
+
     cdef void remove(self, Py_ssize_t gone) noexcept nogil:
         """Take a row and its column out of A. That leaves a row of U over, which rotations fold into those below."""
         cdef Py_ssize_t i, j, pitch = self.pitch
@@ -103,7 +107,7 @@ cdef class Cholesky(Arena):
         for i in range(self.size):
             row = self.upper + i * self.pitch
             values[i] *= row[i]
-            if 100 * self.damping * self.diagonal[i] * row[i] * row[i] > 1:  # it depends on the columns before it
+            if self.pivot_share(i) < 100 * self.damping:  # it depends on the columns before it
                 values[i] = 0 if values[i] * values[i] < noise else values[i]
                 self.ran_flat |= values[i] != 0
             add_scaled(values + i + 1, -values[i], row + i + 1, self.size - i - 1)

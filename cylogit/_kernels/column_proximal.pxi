@@ -203,7 +203,7 @@ cdef class ColumnProximal(Proximal):
             most = 0.5 * slope * slope / (self.terms.ridge[j] + 1e-13 * self.diagonal[j] + 1e-300)
             if slope < self.terms.lasso[j]:  # it can then only trade what it holds
                 most = min(most, slope * fabs(self.point[j]))
-            if most > 5 * max(self.accuracy, self.noise) and j < self.size - self.set.intercept * self.n_outputs:
+            if most > 10 * max(self.accuracy, self.noise) and j < self.size - self.set.intercept * self.n_outputs:
                 return False
         return True
 
@@ -231,7 +231,8 @@ cdef class ColumnProximal(Proximal):
             gain = 0.5 * length * norm
             total += gain
             recent = 0.5 * recent + gain
-            if iteration >= 1 and recent <= self.negligible(max(total, self.gained)) and (
+            # The longer it has run, the less another iteration is likely to bring.
+            if iteration >= 1 and recent <= (1 + iteration / 4.0) * self.negligible(max(total, self.gained)) and (
                     self.gained + total > LAST_STEP * self.accuracy or self.hides_nothing()):
                 self.usual_iterations += 0.3 * (iteration - self.usual_iterations)
                 return 1

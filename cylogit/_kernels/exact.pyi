@@ -107,7 +107,8 @@ class ColumnLoss(Loss):
 class Model:
     loss: Loss
     price: float
-    def move_to(self, loss: Loss, keep: bool) -> None: ...
+    least_pivot: float
+    def move_to(self, loss: Loss, keep: bool, overweight: float = 0) -> None: ...
 
 class QuasiNewton(Model):
     def __init__(self, loss: Loss, ridge: Floats) -> None: ...

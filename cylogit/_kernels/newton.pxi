@@ -40,6 +40,7 @@ cdef class Model(Arena):
     cdef bint iterative  # steps only approach the model's minimum
     cdef double stumble  # a step cut to less than this calls for a refresh
     cdef double noise  # a gain too small to follow a flat direction for
+    cdef double overweight  # the log of how many times over the model may count a row that matters
     cdef double doubt  # how many times the true excess may exceed the model's estimate
 
     cdef set_up(self, Loss loss, ridge, lasso, lower, upper):
@@ -47,9 +48,10 @@ cdef class Model(Arena):
         self.terms.ridge, self.terms.lasso = self.borrow(ridge, self.size), self.borrow(lasso, self.size)
         self.terms.lower, self.terms.upper = self.borrow(lower, self.size), self.borrow(upper, self.size)
 
-    def move_to(self, Loss loss, bint keep):
+    def move_to(self, Loss loss, bint keep, double overweight=0):
         """Go on with a loss of the same shape, and perhaps keep the curvature as an estimate of its own."""
         self.loss, self.exact, self.age, self.built = loss, False, INFINITY, self.built and keep
+        self.overweight = overweight
         self.set_price()
 
     cdef set_price(self):
@@ -194,7 +196,7 @@ cdef class Newton(Arena):
 
     cdef int refresh(self, const double* theta) except -1 nogil:
         self.n_refreshes += 1
-        self.model.drift, self.model.age, self.model.caution = 0, 0, self.caution
+        self.model.drift, self.model.age, self.model.overweight, self.model.caution = 0, 0, 0, self.caution
         cdef int status = self.model.refresh(theta, self.gradient)
         self.model.built = status == CONVERGED
         return status
@@ -235,7 +237,7 @@ cdef class Newton(Arena):
         if self.model.caution and not self.caution:
             return True
         if self.settled and not self.is_disproved():
-            return (not self.calm and self.model.drift > 1) or (rate > 0.3 and self.model.age > 0.4 * self.model.price)
+            return (not self.calm and self.model.drift + self.model.overweight > 3) or (rate > 0.3 and self.model.age > 0.4 * self.model.price)
         return self.model.worth_refreshing(behind, behind / -log(rate) if rate < 1 else INFINITY)
 
     cdef int advance(self, double* theta, bint fresh) except -1 nogil:
@@ -266,7 +268,7 @@ cdef class Newton(Arena):
             self.model.sharpen()  # the model holds, so it is the steps that fall short of its minimum
         self.learn_and_accept(theta)
         self.swing, self.length, self.previous = self.model.loss.swing, min(length, 1), self.decrement
-        self.staleness = INFINITY if self.model.caution else self.model.drift
+        self.staleness = INFINITY if self.model.caution else self.model.drift + self.model.overweight
         self.model.age += 1
         self.model.drift += self.swing
         if self.decrement > 1e-4 * self.objective:
@@ -401,6 +403,16 @@ cdef class HessianModel(Model):
 
     cdef set_price(self):
         self.price = (self.loss.work_of_hessian(self.draws) + factor_work(self.size)) / self.loss.pass_work
+
+    @property
+    def least_pivot(self):
+        """The least share of a feature's curvature that the features before it leave, the last of many classes aside."""
+        cdef Py_ssize_t j, K = self.loss.n_outputs
+        cdef double least = 1
+        for j in range(self.cholesky.size - self.loss.intercept * K):
+            if K == 1 or j % K < K - 1:
+                least = min(least, self.cholesky.pivot_share(j))
+        return least
 
     cdef hold_hessian(self):
         self.hessian, self.cholesky, self.draws = self.zeros(self.size * self.size), Cholesky(self.size), FIRST_DRAWS

@@ -47,10 +47,11 @@ def _start_on_fewer_rows(loss: exact.RowLoss, minimiser: Minimiser, strength: fl
     fit = minimiser.minimise(
         strength, start, Goal(0.03 * loss.size / sample.n_rows, min(12, goal.max_steps), goal.floor)
     )
-    usable = fit.status == CONVERGED and not fit.suspect
-    # A row that holds up a parameter alone would count THINNING times over, and so look as if it barely moved.
-    keeps_hessian = usable and sample.largest_leverage() < MOST_LEVERAGE
-    if keeps_hessian:
-        newton.renew(fit.theta, math.inf if sample.hessian_work < 2 * loss.pass_work else exact.FIRST_DRAWS)
-    newton.model.move_to(loss, keeps_hessian)
-    return fit.theta if usable else None
+    if fit.status != CONVERGED or fit.suspect:
+        newton.model.move_to(loss, False)
+        return None
+    newton.renew(fit.theta, math.inf if sample.hessian_work < 2 * loss.pass_work else exact.FIRST_DRAWS)
+    # A row that holds up a direction alone counts THINNING times over here, so it would seem to barely move.
+    is_even = sample.largest_leverage() < MOST_LEVERAGE * newton.model.least_pivot
+    newton.model.move_to(loss, True, 0 if is_even else math.log(THINNING))
+    return fit.theta

@@ -17,7 +17,7 @@ LARGEST_COPY_OF_A_FILE = 32 << 20  # bytes; further columns of a memory map go t
 LARGEST_SHARDED_SET = 6000  # parameters: each block then returns a Hessian of 288 MB
 LARGEST_WHOLE = 1500  # parameters: once the set holds half of them, a stored Hessian of all is quicker
 NEAR = 0.9  # features whose pull is within this share of entering are added with those that must
-ROUGH_TOL = 1e-2  # while the set is known to be incomplete
+ROUGH_TOL = 2e-3  # while the set is known to be incomplete
 LOOKAHEAD = 8  # points of a path that are provided for at once, and on dense data checked in one pass
 
 
@@ -87,16 +87,16 @@ class WorkingSet:
         return max(FIRST_FEATURES, min(self.whole.width, 8 * self.whole.n_rows) // 256, 3 * self.trail.n_in_use())
 
     def grow(self, pull: Floats, strength: float) -> bool:
-        """Add the features that pull hardest, as there is room. True if some that must enter are left out."""
+        """Add the features that pull hardest, as there is room. True if the set may well need more."""
         wanted = np.flatnonzero(pull > NEAR * strength)
         room = self.room()
-        incomplete = False
+        incomplete = np.count_nonzero(pull[wanted] > strength) > len(self.rows) / 8
         if len(wanted) > room:
             order = np.argpartition(-pull[wanted], room)
-            incomplete, wanted = pull[wanted[order[room]]] > strength, np.sort(wanted[order[:room]])
+            wanted = np.sort(wanted[order[:room]])
         if len(wanted):
             self.add(wanted)
-        return incomplete
+        return bool(incomplete)
 
     def provide(self, known: list[tuple[float, Floats]], strength: float) -> None:
         """Add the features likely to enter by this strength, taking their pulls as linear in it."""
