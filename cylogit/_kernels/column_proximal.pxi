@@ -135,6 +135,32 @@ cdef class ColumnProximal(Proximal):
     cdef double diagonal_at(self, Py_ssize_t j) noexcept nogil:
         return self.diagonal[j]
 
+    cdef void revisit(self, const Py_ssize_t* which, Py_ssize_t count, double gain) noexcept nogil:
+        """Go back to the short columns that gained most for their length. Rare words that share a few rows settle
+        slowly, but at almost no cost."""
+        cdef Py_ssize_t* listed = <Py_ssize_t*> self.search
+        cdef Py_ssize_t i, n_listed = 0
+        cdef double length, listed_length = 0, total_length = 1, round_gain, budget
+        if not self.set.rows.X.sparse or gain == 0:
+            return
+        for i in range(count):
+            total_length += self.length_of(which[i])
+        for i in range(count):
+            length = self.length_of(which[i])
+            if self.change[i] * total_length > 4 * gain * length:
+                listed[n_listed], n_listed, listed_length = which[i], n_listed + 1, listed_length + length
+        budget = 0.3 * total_length
+        while n_listed and budget > listed_length:
+            budget, round_gain = budget - listed_length, 0
+            for i in range(n_listed):
+                round_gain += self.move_one(listed[i])
+            self.gained += round_gain
+            if round_gain * total_length < 0.1 * gain * listed_length:
+                break
+
+    cdef inline double length_of(self, Py_ssize_t j) noexcept nogil:
+        return 20 + self.set.columns[j // self.n_outputs].count
+
     cdef double negligible(self, double total) noexcept nogil:
         return max((0.03 if self.rough else 0.01) * total, 0.05 * self.accuracy)
 

@@ -81,12 +81,15 @@ cdef class Proximal(HessianModel):
         self.theta, self.gradient, self.accuracy, self.gained, self.n_factored = theta, gradient, accuracy, 0, 0
         copy(self.point, theta, self.size)
         clear(self.state, self.state_size)
-        for _round in range(200):
+        for _round in range(40):
             gain = self.descend(self.candidates, self.n_candidates) + self.shift_classes()
-            if gain == 0 or (solved and gain <= self.negligible(self.gained)):
+            if gain == 0:
+                break
+            # A parameter that has barely entered may gain much more once a near copy of its column gives way.
+            if solved and gain <= self.negligible(self.gained) and (self.is_early() or not self.face_has_grown()):
                 break
             # Descent alone can miss slow directions, which matters only if this step is to be the last.
-            if self.descend_while_quick(gain) and self.trusts_descent and self.gained > LAST_STEP * accuracy:
+            if gain > 0.3 * accuracy and self.descend_while_quick(gain) and self.is_early():
                 break
             for j in range(self.size):
                 self.list_face()
@@ -99,6 +102,16 @@ cdef class Proximal(HessianModel):
         for j in range(self.size):
             step[j] = self.point[j] - theta[j]
         return 0
+
+    cdef bint is_early(self) noexcept nogil:
+        return self.trusts_descent and self.gained > LAST_STEP * self.accuracy
+
+    cdef bint face_has_grown(self) noexcept nogil:
+        cdef Py_ssize_t i, n_before = self.n_face, n_kept = 0
+        for i in range(n_before):
+            n_kept += self.is_free(self.face[i])
+        self.list_face()
+        return self.n_face > n_kept
 
     cdef bint descend_while_quick(self, double gain) noexcept nogil:
         """True if the gains dwindled to nothing without slowing down."""
@@ -155,34 +168,46 @@ cdef class Proximal(HessianModel):
 
     cdef double descend(self, const Py_ssize_t* which, Py_ssize_t count) noexcept nogil:
         """One sweep of coordinate descent. Returns a lower bound on the model's fall."""
-        cdef Py_ssize_t i, j
-        cdef double gain = 0, slope, curvature, old, new, lasso
+        cdef Py_ssize_t i
+        cdef double gain = 0
         self.n_sweeps += 1
         for i in range(count):
-            j = which[i] if which else i
-            old, slope, lasso = self.point[j], self.slope_at(j), self.terms.lasso[j]
-            if old == 0 and fabs(slope) <= lasso:
-                continue
-            curvature = self.diagonal_at(j) + self.terms.ridge[j] + 1e-300
-            new = old - (slope + lasso) / curvature
-            if new < 0:
-                new = min(old - (slope - lasso) / curvature, 0)
-            if self.terms.lower:
-                new = min(max(new, self.terms.lower[j]), self.terms.upper[j])
-            if new != old and fabs(new) < 1e250:
-                self.push(self.state, j, new - old)
-                self.point[j] = new
-                gain += 0.5 * curvature * (new - old) * (new - old)
+            self.change[i] = self.move_one(which[i] if which else i)
+            gain += self.change[i]
         self.gained += gain
+        self.revisit(which, count, gain)
         return gain
 
+    cdef void revisit(self, const Py_ssize_t* which, Py_ssize_t count, double gain) noexcept nogil:
+        """Follow up a sweep, whose gains are in `change`."""
+        pass
+
+    cdef double move_one(self, Py_ssize_t j) noexcept nogil:
+        cdef double old = self.point[j], slope = self.slope_at(j), lasso = self.terms.lasso[j], curvature, new
+        if old == 0 and fabs(slope) <= lasso:
+            return 0
+        curvature = self.diagonal_at(j) + self.terms.ridge[j] + 1e-300
+        new = old - (slope + lasso) / curvature
+        if new < 0:
+            new = min(old - (slope - lasso) / curvature, 0)
+        if self.terms.lower:
+            new = min(max(new, self.terms.lower[j]), self.terms.upper[j])
+        if new == old or not fabs(new) < 1e250:
+            return 0
+        self.push(self.state, j, new - old)
+        self.point[j] = new
+        return 0.5 * curvature * (new - old) * (new - old)
+
+    cdef inline bint is_free(self, Py_ssize_t j) noexcept nogil:
+        """Neither held at zero nor at a bound."""
+        return (self.point[j] != 0 or self.terms.lasso[j] == 0) and (
+            not self.terms.lower or self.terms.lower[j] < self.point[j] < self.terms.upper[j])
+
     cdef void list_face(self) noexcept nogil:
-        """The parameters that are neither held at zero nor at a bound."""
         cdef Py_ssize_t j
         self.n_face = 0
         for j in range(self.size):
-            if (self.point[j] != 0 or self.terms.lasso[j] == 0) and (
-                    not self.terms.lower or self.terms.lower[j] < self.point[j] < self.terms.upper[j]):
+            if self.is_free(j):
                 self.face[self.n_face] = j
                 self.n_face += 1
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cylogit._kernels import exact
-from cylogit._matrix import Csr, Floats, ShardedLoss, compressed
+from cylogit._matrix import Floats, ShardedLoss, compressed
 from cylogit._matrix.mapped import is_mapped, zeros_on_disk
 from cylogit._solvers import full_hessian
 from cylogit._solvers.objective import CONVERGED, NOT_FINITE, Fit, Goal, Minimiser, Terms, Trail
@@ -18,7 +18,8 @@ LARGEST_SHARDED_SET = 6000  # parameters: each block then returns a Hessian of 2
 LARGEST_WHOLE = 1500  # parameters: once the set holds half of them, a stored Hessian of all is quicker
 NEAR = 0.9  # features whose pull is within this share of entering are added with those that must
 ROUGH_TOL = 2e-3  # while the set is known to be incomplete
-LOOKAHEAD = 8  # points of a path that are provided for at once, and on dense data checked in one pass
+LOOKAHEAD = 8  # points of a path that are provided for at once, and checked in one pass
+WIDEST_BATCH = 1 << 18  # features: the gradients of a batch then take 16 MB
 
 
 class Pulls:
@@ -171,7 +172,7 @@ class ShardedWorkingSet(WorkingSet):
 def solve(loss: Any, terms: Terms, strengths: Sequence[float], start: Floats | None, goal: Goal) -> Iterator[Fit]:
     is_sharded = isinstance(loss, ShardedLoss)
     working = (ShardedWorkingSet if is_sharded else WorkingSet)(loss, terms, start)
-    batch = 1 if is_sharded or isinstance(loss.X, Csr) else max(1, LOOKAHEAD // loss.n_outputs)
+    batch = 1 if is_sharded or loss.width > WIDEST_BATCH else max(1, LOOKAHEAD // loss.n_outputs)
     known: list[tuple[float, Floats]] = []  # the pulls at the last two finished points
     done, provided, spent, incomplete = 0, 0, 0, start is None
     while done < len(strengths):
