@@ -41,6 +41,7 @@ cdef class Model(Arena):
     cdef double stumble  # a step cut to less than this calls for a refresh
     cdef double noise  # a gain too small to follow a flat direction for
     cdef double overweight  # the log of how many times over the model may count a row that matters
+    cdef bint damped  # the last step's length along some flat direction was set by the damping, and not by the data
     cdef double doubt  # how many times the true excess may exceed the model's estimate
 
     cdef set_up(self, Loss loss, ridge, lasso, lower, upper):
@@ -203,7 +204,7 @@ cdef class Newton(Arena):
 
     cdef int judge(self, double* theta, bint fresh) noexcept nogil:
         """Decide whether the proposed step is the last."""
-        cdef double excess = 0.5 * self.decrement * self.model.doubt / self.objective
+        cdef double excess = 0.5 * self.decrement * self.model.doubt / self.objective * (300 if self.model.damped else 1)
         cdef double rate = self.decrement / self.previous
         if not isfinite(excess):
             return NOT_FINITE
@@ -282,7 +283,7 @@ cdef class Newton(Arena):
         cdef Py_ssize_t j
         cdef const double* lasso = self.model.terms.lasso
         cdef double slope = 0, moved
-        self.model.noise = 1e-10 * self.objective
+        self.model.noise, self.model.damped = 1e-10 * self.objective, False
         self.model.find_step(theta, self.gradient, self.tol * self.objective / self.model.doubt, self.step)
         if not lasso:
             slope = dot(self.gradient, self.step, self.size)

@@ -290,6 +290,7 @@ cdef class Proximal(HessianModel):
         cdef bint is_flat = self.face_direction()
         for i in range(self.n_face):
             first_wall = min(first_wall, self.reach(i))
+        self.damped |= is_flat and first_wall == 1
         if is_flat:  # stopping some parameters and not others would leave the flat direction far behind
             length = first_wall
         while True:

@@ -34,6 +34,7 @@ cdef class QuasiNewton(HessianModel):
 
     cdef void precondition(self, double* values) noexcept nogil:
         self.cholesky.solve(values, self.noise)
+        self.damped = self.cholesky.ran_flat
 
     cdef int find_step(self, const double* theta, const double* gradient, double accuracy,
                        double* step) except -1 nogil:

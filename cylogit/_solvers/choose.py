@@ -129,7 +129,10 @@ def _solution(fit: Fit, loss: exact.Loss, terms: Terms) -> Solution:
     if fit.status == NOT_FINITE:
         raise _not_finite()
     if fit.status == UNDERFLOW:
-        raise ValueError("A column of X holds only values too small to square in float64 (below 1e-140). Rescale it.")
+        raise ValueError(
+            "A column of X holds only values too small to square in float64 (below 1e-140), or the weights are that "
+            "small. Rescale them."
+        )
     theta = fit.theta
     if loss.n_outputs > 1:
         # A shift of all classes changes no probability. Without a lasso, the best is as symmetric as the bounds allow.
