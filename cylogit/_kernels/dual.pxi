@@ -67,7 +67,7 @@ cdef class DualAscent(Arena):
             self.visit_first(n)
             self.n_epochs += 1
             gap = sum_of(self.gaps, n)
-            while count and self.n_epochs > 1:
+            while count and self.n_epochs > 2:
                 count = self.bring_forward(count, FAR_OFF * gap / n)
                 budget -= count + 1
                 if budget < 0:

@@ -222,14 +222,17 @@ cdef class Newton(Arena):
             return self.finish(theta, self.model.exact and self.model.drift < 0.6)
         if self.length == 1 and self.n_steps and rate < 0.01 and not self.model.iterative:
             # Newton's method squares the rate. With a stale model, assume that the next step does a tenth as well.
-            rate = 10 * rate * sqrt(rate) if fresh and self.model.exact else max(10 * rate, 0.02)
+            if fresh and self.model.exact:
+                rate *= 10 * (rate if self.settled else sqrt(rate))
+            else:
+                rate = max(10 * rate, 0.02)
             if excess * rate <= self.tol:
                 return self.finish(theta, True)
         return GOING
 
     cdef bint is_disproved(self) noexcept nogil:
-        """Where there is a duality gap, it has the last word over any estimate."""
-        return PROMISE / ESTIMATE_SHARE * 3 < self.gap < INFINITY
+        """Where there is a duality gap, it has the last word over an estimate that rests on no Hessian."""
+        return self.model.iterative and PROMISE / ESTIMATE_SHARE * 3 < self.gap < INFINITY
 
     cdef bint needs_refresh(self) noexcept nogil:
         cdef double rate = self.decrement / self.previous, behind = log(self.decrement / (self.tol * self.objective))

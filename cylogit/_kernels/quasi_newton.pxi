@@ -32,6 +32,20 @@ cdef class QuasiNewton(HessianModel):
         return CONVERGED if self.cholesky.factor(self.hessian, self.size, NULL, self.size,
                                                  self.terms.ridge) else NOT_FINITE
 
+    cdef double duality_gap(self, const double* gradient) noexcept nogil:
+        """As in the subclass, for two classes. Under a strong ridge it closes well before the steps grow calm."""
+        cdef Py_ssize_t j, last = self.size - self.loss.intercept
+        cdef double gap = 0, shift = 0, slope
+        if not self.built or self.loss.n_outputs > 1:
+            return INFINITY
+        if self.loss.intercept:
+            shift = gradient[last] / self.hessian[last * (self.size + 1)]
+            gap = 4 * shift * gradient[last]
+        for j in range(last):
+            slope = gradient[j] - shift * self.hessian[(self.size - 1) * self.size + j]
+            gap += slope * slope / self.terms.ridge[j] if self.terms.ridge[j] > 0 else INFINITY
+        return 0.5 * gap
+
     cdef void precondition(self, double* values) noexcept nogil:
         self.cholesky.solve(values, self.noise)
         self.damped = self.cholesky.ran_flat
@@ -133,6 +147,7 @@ cdef class LowRankQuasiNewton(QuasiNewton):
         cdef const double* means = &self.means[0, 0]
         cdef const double* scales = &self.scales[0, 0]
         cdef double* intercepts = values + self.n_penalised
+        cdef double shift
         if self.loss.intercept:
             for k in range(K):
                 if K == 1:
@@ -159,6 +174,11 @@ cdef class LowRankQuasiNewton(QuasiNewton):
                 else:
                     for j in range(self.loss.width - 1):
                         intercepts[k] -= values[j * K + k] * means[j * K + k]
+        # A shift of all classes has no curvature but the ridge's, so it would be slow to undo: never make one.
+        for j in range(self.loss.width if K > 1 else 0):
+            shift = sum_of(values + j * K, K) / K
+            for k in range(K):
+                values[j * K + k] -= shift
 
     cdef double duality_gap(self, const double* gradient) noexcept nogil:
         """|gradient|^2 / (2 ridge), at residuals shifted along the curvature until the intercepts' gradient is 0.

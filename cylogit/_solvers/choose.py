@@ -55,7 +55,7 @@ def solve_path(
     tol = SAFETY * min(settings.tol, 1e-6)
     is_small = loss.hessian_work + exact.factor_work(loss.size) < SMALL_WORK or loss.pass_work < SMALL_PASS
     if is_small or (max(strengths) == 0 and row_work < MEDIUM_WORK):
-        tol = FULL_TOL
+        tol = 30 * FULL_TOL if all_penalised else FULL_TOL
     goal = Goal(tol, settings.max_iter, 0.0 if all_penalised else 1e-12 * loss.class_totals.min())
     for fit in _minimise(loss, terms, strengths, start and _parameters(start, loss), goal):
         yield _solution(fit, loss, terms)

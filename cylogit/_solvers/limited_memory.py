@@ -22,6 +22,8 @@ def solve(
     if has_fallback:
         price = (loss.work_of_hessian(exact.FIRST_DRAWS) + exact.factor_work(loss.size)) / loss.pass_work
         budget = min(budget, int(1.5 * price))
+    if start is not None and loss.n_outputs > 1:  # its steps never shift all classes at once
+        start = start - start.mean(axis=1, keepdims=True)
     trail = Trail(start, keeps_signs=False)
     for position, strength in enumerate(strengths):
         fit = minimiser.minimise(strength, trail.predict(strength), goal._replace(max_steps=budget))
