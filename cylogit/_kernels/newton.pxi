@@ -337,8 +337,8 @@ cdef class Newton(Arena):
         """
         cdef double low = 0, low_rise = 0, low_slope = -decrement
         cdef double high = INFINITY, high_rise = INFINITY, high_slope = INFINITY, rise, slope
-        cdef int attempt
-        for attempt in range(40):
+        cdef int attempt, n_noisy = 0
+        for attempt in range(60):
             self.place_trial(theta, length)
             self.evaluate_trial()
             rise, slope = self.trial_objective - self.objective, self.slope_at_trial()
@@ -352,7 +352,8 @@ cdef class Newton(Arena):
             elif max(rise, length * decrement) < NOISY * self.objective:  # the slope is then the better witness
                 if slope <= 0.5 * decrement:
                     return length
-                if attempt > 3:
+                n_noisy += 1
+                if n_noisy > 4:
                     break
                 length *= decrement / (decrement + slope)
                 continue

@@ -57,7 +57,11 @@ cdef class Proximal(HessianModel):
         return self.hessian[j * (self.size + 1)]
 
     cdef int refresh(self, const double* theta, const double* gradient) except -1 nogil:
-        return self.take_hessian(theta)
+        cdef int status = self.take_hessian(theta)
+        cdef Py_ssize_t j
+        for j in range(self.size):  # rounding can leave H indefinite, and descent would find where
+            self.hessian[j * (self.size + 1)] *= 1 + 1e-14
+        return status
 
     cdef void learn(self, const double* move, const double* gradient_change) noexcept nogil:
         """The BFGS update of H."""
