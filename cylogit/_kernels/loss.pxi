@@ -28,7 +28,7 @@ cdef class Loss(Arena):
 
     cdef int fill_hessian(self, const double* theta, double* out, double draws, double caution) except -1 nogil:
         """The Hessian at theta, where the loss was last evaluated. It may be an estimate from `draws` rows for each
-        parameter; the result is 1 if it is not. See `curvature_of` for `caution`, which may be ignored."""
+        parameter; returns 1 if it is exact. See `curvature_of` for `caution`, which may be ignored."""
         with gil:
             found = self.hessian(as_array(theta, (self.width, self.n_outputs)))
             np.asarray(<double[:self.size * self.size]> out)[:] = found.ravel()

@@ -1,13 +1,5 @@
 # The one outer loop: ask a model of the curvature for a step, search along it, and decide when to stop.
 
-cpdef enum Status:
-    CONVERGED
-    OUT_OF_STEPS
-    STALLED  # no step lowers the objective, although the model promises that one would
-    NOT_FINITE  # NaN or infinity in X, or overflow
-    UNDERFLOW  # a column's squares round to zero
-    BAD_START  # the start is above the ceiling
-
 cdef const int GOING = 100  # not yet a Status
 cdef const double PROMISE = 1e-7  # tighter tolerances are met as far as rounding allows
 cdef const double ROUGH = 1e-5  # looser ones only prepare for another solve
@@ -16,76 +8,11 @@ cdef const double CALM = 0.6  # the swing below which the quadratic model holds 
 cdef const double ESTIMATE_SHARE = 0.3  # callers ask for this share of their tolerance, since the excess is an estimate
 cdef const double ROUNDING = 1e-13  # the relative change in the objective that may be noise
 cdef const double NOISY = 1e-10  # the same where large columns cancel in the margins
+cdef const double DAMPED_DOUBT = 300  # a damped step may cover only a small part of the way
+cdef const int MOST_RESTLESS = 14  # steps; their leaps add up to a margin of 250, past outliers of 1e100
+cdef const int MOST_VETOES = 300
 
-cdef struct Terms:
-    # One value a parameter. All but `ridge` are NULL for a smooth problem.
-    const double* ridge
-    const double* lasso
-    const double* lower
-    const double* upper
-
-
-cdef class Model(Arena):
-    """A quadratic model of the loss, which knows the penalty too. The caller may edit the terms between solves."""
-    cdef readonly Loss loss
-    cdef Terms terms
-    cdef Py_ssize_t size
-    cdef bint built
-    cdef bint exact  # the last refresh took the true Hessian of this loss
-    cdef double drift  # the sum of the swings since the last refresh
-    cdef double age  # steps since the last refresh
-    cdef readonly double price  # of a refresh, in passes
-    cdef double caution  # of the last refresh; see `curvature_of`
-    cdef bint rough  # the solve is only a step towards another
-    cdef bint iterative  # steps only approach the model's minimum
-    cdef double stumble  # a step cut to less than this calls for a refresh
-    cdef double noise  # a gain too small to follow a flat direction for
-    cdef double overweight  # the log of how many times over the model may count a row that matters
-    cdef bint damped  # the last step's length along some flat direction was set by the damping, and not by the data
-    cdef double doubt  # how many times the true excess may exceed the model's estimate
-
-    cdef set_up(self, Loss loss, ridge, lasso, lower, upper):
-        self.loss, self.size, self.doubt, self.stumble = loss, loss.size, 2, 0.4
-        self.terms.ridge, self.terms.lasso = self.borrow(ridge, self.size), self.borrow(lasso, self.size)
-        self.terms.lower, self.terms.upper = self.borrow(lower, self.size), self.borrow(upper, self.size)
-
-    def move_to(self, Loss loss, bint keep, double overweight=0):
-        """Go on with a loss of the same shape, and perhaps keep the curvature as an estimate of its own."""
-        self.loss, self.exact, self.age, self.built = loss, False, INFINITY, self.built and keep
-        self.overweight = overweight
-        self.set_price()
-
-    cdef set_price(self):
-        pass
-
-    cdef int refresh(self, const double* theta, const double* gradient) except -1 nogil:
-        """Rebuild the model at the point last evaluated. Returns a Status."""
-        return CONVERGED
-
-    cdef int resume(self) except -1 nogil:
-        """Prepare for a solve whose penalty may differ from the last one's."""
-        return CONVERGED
-
-    cdef int find_step(self, const double* theta, const double* gradient, double accuracy,
-                       double* step) except -1 nogil:
-        """Minimise the model; a gain below `accuracy` is not worth more work. `gradient` includes the ridge term."""
-        return 0
-
-    cdef void learn(self, const double* move, const double* gradient_change) noexcept nogil:
-        pass
-
-    cdef bint sharpen(self) noexcept nogil:
-        """A fresh estimate of the Hessian has served badly: spend more on the next, if that is possible."""
-        return False
-
-    cdef double duality_gap(self, const double* gradient) noexcept nogil:
-        """A true bound on the excess, where the model offers one."""
-        return INFINITY
-
-    cdef bint worth_refreshing(self, double behind, double steps_to_go) noexcept nogil:
-        """`behind` is the log of how far the decrement has yet to fall."""
-        # Pay for a refresh once the steps since the last have cost a fair share of it.
-        return self.age >= 0.4 * self.price and steps_to_go > self.price + 2 and (self.drift > 0.2 or not self.exact)
+SAFETY = ESTIMATE_SHARE
 
 
 cdef class Newton(Arena):
@@ -110,7 +37,7 @@ cdef class Newton(Arena):
     cdef int restless  # steps in a row that were settled but not calm
     cdef double settled_at
     cdef double gap  # relative
-    cdef int n_vetoes
+    cdef int n_vetoes  # settled steps that the gap overruled
     cdef readonly Py_ssize_t n_steps, n_passes, n_refreshes
     cdef readonly bint suspect  # rows were still running away when the objective had settled
     cdef readonly bint certified  # by a duality gap
@@ -160,7 +87,8 @@ cdef class Newton(Arena):
                 fresh = True
             elif status == GOING:
                 status = self.advance(theta, fresh) if self.n_steps < max_steps else OUT_OF_STEPS
-                fresh = self.model.price <= 1.5 or 2 <= self.restless <= 14 or self.length < self.model.stumble
+                fresh = (self.model.price <= 1.5 or 2 <= self.restless <= MOST_RESTLESS
+                         or self.length < self.model.stumble)
         return status
 
     cdef int begin(self, double* theta, double tol, double ceiling) except -1 nogil:
@@ -204,8 +132,10 @@ cdef class Newton(Arena):
 
     cdef int judge(self, double* theta, bint fresh) noexcept nogil:
         """Decide whether the proposed step is the last."""
-        cdef double excess = 0.5 * self.decrement * self.model.doubt / self.objective * (300 if self.model.damped else 1)
+        cdef double excess = 0.5 * self.decrement * self.model.doubt / self.objective
         cdef double rate = self.decrement / self.previous
+        if self.model.damped:
+            excess *= DAMPED_DOUBT
         if not isfinite(excess):
             return NOT_FINITE
         # A stale model shortens steps by up to exp(drift), and so hides that much of their swing.
@@ -217,7 +147,7 @@ cdef class Newton(Arena):
             return GOING
         if self.is_disproved():
             self.n_vetoes += self.settled
-            return GOING if self.n_vetoes < 300 else STALLED
+            return GOING if self.n_vetoes < MOST_VETOES else STALLED
         if excess <= self.tol or (self.settled and fresh and rate > 0.3 and self.decrement < ROUNDING * self.objective):
             return self.finish(theta, self.model.exact and self.model.drift < 0.6)
         if self.length == 1 and self.n_steps and rate < 0.01 and not self.model.iterative:
@@ -241,7 +171,8 @@ cdef class Newton(Arena):
         if self.model.caution and not self.caution:
             return True
         if self.settled and not self.is_disproved():
-            return (not self.calm and self.model.drift + self.model.overweight > 3) or (rate > 0.3 and self.model.age > 0.4 * self.model.price)
+            return ((not self.calm and self.model.drift + self.model.overweight > 3)
+                    or (rate > 0.3 and self.model.age > 0.4 * self.model.price))
         return self.model.worth_refreshing(behind, behind / -log(rate) if rate < 1 else INFINITY)
 
     cdef int advance(self, double* theta, bint fresh) except -1 nogil:
@@ -253,9 +184,9 @@ cdef class Newton(Arena):
             # Runaway rows move by about 1 a step. Leap, to get past an outlier or to find that nothing lies beyond.
             self.settled_at, self.restless = self.objective, self.restless + 1
             self.suspect |= self.restless >= 3
-            if self.restless > 14 and not self.is_disproved():
+            if self.restless > MOST_RESTLESS and not self.is_disproved():
                 return CONVERGED
-            if 4 <= self.restless <= 14 and self.restless % 2 == 0 and fresh:
+            if 4 <= self.restless <= MOST_RESTLESS and self.restless % 2 == 0 and fresh:
                 length = 1 << (self.restless // 2)
         length = self.search(theta, self.decrement, length)
         self.n_steps += 1
@@ -398,47 +329,3 @@ cdef class Newton(Arena):
             self.place_trial(theta, 1)
             copy(theta, self.trial, self.size)
         return CONVERGED
-
-
-cdef class HessianModel(Model):
-    """A model that stores the Hessian, or an estimate of it from a sample of rows."""
-    cdef double* hessian
-    cdef double draws
-    cdef Cholesky cholesky
-
-    cdef set_price(self):
-        self.price = (self.loss.work_of_hessian(self.draws) + factor_work(self.size)) / self.loss.pass_work
-
-    @property
-    def least_pivot(self):
-        """The least share of a feature's curvature that the features before it leave, the last of many classes aside."""
-        cdef Py_ssize_t j, K = self.loss.n_outputs
-        cdef double least = 1
-        for j in range(self.cholesky.size - self.loss.intercept * K):
-            if K == 1 or j % K < K - 1:
-                least = min(least, self.cholesky.pivot_share(j))
-        return least
-
-    cdef hold_hessian(self):
-        self.hessian, self.cholesky, self.draws = self.zeros(self.size * self.size), Cholesky(self.size), FIRST_DRAWS
-        self.set_price()
-
-    cdef int take_hessian(self, const double* theta) except -1 nogil:
-        cdef Py_ssize_t j
-        self.exact = self.loss.fill_hessian(theta, self.hessian, self.draws * (0.25 if self.rough else 1), self.caution)
-        for j in range(self.size):
-            if not isfinite(self.hessian[j * (self.size + 1)]):
-                return NOT_FINITE
-        return CONVERGED
-
-    cdef bint sharpen(self) noexcept nogil:
-        self.draws *= 6
-        return self.hessian != NULL
-
-
-FIRST_DRAWS = 100.0
-SAFETY = ESTIMATE_SHARE
-
-
-cpdef double factor_work(double size) noexcept nogil:
-    return size * size * (size / 60 + 3)

@@ -240,12 +240,15 @@ cdef class RowLoss(Loss):
         Rows are drawn in runs of 16, which memory delivers much faster than single ones.
         """
         cdef Py_ssize_t[::1] positions = np.empty(self.rows.count + 1, dtype=np.intp)
-        cdef Py_ssize_t i, count = 0
+        cdef Py_ssize_t i, first, count = 0
+        cdef double draw, highest = max(rates)
         cdef const double* y = self.rows.y
         with nogil:
-            for i in range(self.rows.count):
-                positions[count] = i
-                count += uniform(~(i >> 4)) < rates[<Py_ssize_t> y[i]]
+            for first in range(0, self.rows.count, 16):
+                draw = uniform(~(first // 16))
+                for i in range(first, min(first + 16, self.rows.count) if draw < highest else first):
+                    positions[count] = i
+                    count += draw < rates[<Py_ssize_t> y[i]]
         kept = positions.base[:count].copy()
         return self.subset(kept, 1 / rates.base[self.y[kept].astype(np.intp)])
 
