@@ -16,7 +16,7 @@ from cylogit._matrix.sharded import Sharded, Summary, compute_all, join_blocks, 
 # Work is in rough CPU cycles.
 ROUND_WORK = 1e8  # the wait for a round
 WORK_TO_SEND = 30  # a number
-EAGER_PRICE = 3  # a Hessian that costs up to this many rounds comes with every gradient
+EAGER_PRICE = 3  # a Hessian that costs up to this many rounds comes with the gradient, until the steps are small
 LARGEST_EAGER = 1000  # parameters
 
 
@@ -40,13 +40,14 @@ class ShardedLoss(exact.Loss):
         self.n_rows = int(summary.class_rows.sum())
         self._view = (intercept, center if center.any() else None, features)
         self._theta: Floats | None = None  # of the last evaluation, which the next two belong to
+        self._is_far = True
         self._hessian: Floats | None = None
         self._moments: tuple[Floats, Floats] | None = None
         sending = WORK_TO_SEND * len(X.keys) * self.size
         self.pass_work = ROUND_WORK + 2 * summary.pass_work + 3 * sending
         work = min(summary.hessian_work, 0.1 * self.n_rows * self.size**2) + sending * self.size
         self.is_eager = self.size <= LARGEST_EAGER and work < EAGER_PRICE * self.pass_work
-        self.hessian_work = self.pass_work + (0 if self.is_eager else work)
+        self.hessian_work = self.pass_work + (self.pass_work if self.is_eager else work)
 
     def on_features(self, features: NDArray[np.intp]) -> "ShardedLoss":
         return ShardedLoss(self.problem, self.intercept, self.pulse.heartbeat, features)
@@ -58,9 +59,12 @@ class ShardedLoss(exact.Loss):
     def evaluate(self, theta: Floats) -> tuple[float, Floats]:
         """The loss and its gradient."""
         theta = theta.copy()
-        value, gradient, swings, *hessian = self._sum(_evaluate, theta, self._theta, self.is_eager)
+        is_first = self._theta is None
+        value, gradient, swings, *hessian = self._sum(_evaluate, theta, self._theta, self.is_eager and self._is_far)
         self._theta, self._hessian, self._moments = theta, hessian[0] if hessian else None, None
         self.swing = max(swings)
+        # Near the optimum, as after a start on a sample, the Hessian in hand will do for the next step too.
+        self._is_far = not theta[: len(self.center)].any() if is_first else self.swing > 1
         return value, gradient
 
     def gradients(self, thetas: list[Floats]) -> Floats:
