@@ -18,6 +18,7 @@ LARGEST_SHARDED_SET = 6000  # parameters: each block then returns a Hessian of 2
 LARGEST_WHOLE = 1500  # parameters: once the set holds half of them, a stored Hessian of all is quicker
 NEAR = 0.9  # features whose pull is within this share of entering are added with those that must
 ROUGH_TOL = 2e-3  # while the set is known to be incomplete
+BOUNDED_TOL = 1e-9  # bounds keep cutting the iterative steps short, which then understate the excess
 LOOKAHEAD = 8  # points of a path that are provided for at once, and checked in one pass
 WIDEST_BATCH = 1 << 18  # features: the gradients of a batch then take 16 MB
 
@@ -171,6 +172,8 @@ class ShardedWorkingSet(WorkingSet):
 
 def solve(loss: Any, terms: Terms, strengths: Sequence[float], start: Floats | None, goal: Goal) -> Iterator[Fit]:
     is_sharded = isinstance(loss, ShardedLoss)
+    if terms.lower is not None and not is_sharded:
+        goal = goal._replace(tol=min(goal.tol, BOUNDED_TOL))
     working = (ShardedWorkingSet if is_sharded else WorkingSet)(loss, terms, start)
     batch = 1 if is_sharded or loss.width > WIDEST_BATCH else max(1, LOOKAHEAD // loss.n_outputs)
     known: list[tuple[float, Floats]] = []  # the pulls at the last two finished points
