@@ -130,8 +130,6 @@ class Newton:
     objective: float
     loss_value: float
     n_steps: int
-    n_passes: int
-    n_refreshes: int
     suspect: bool
     certified: bool
     def __init__(self, model: Model) -> None: ...

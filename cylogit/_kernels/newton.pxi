@@ -38,7 +38,7 @@ cdef class Newton(Arena):
     cdef double settled_at
     cdef double gap  # relative
     cdef int n_vetoes  # settled steps that the gap overruled
-    cdef readonly Py_ssize_t n_steps, n_passes, n_refreshes
+    cdef readonly Py_ssize_t n_steps
     cdef readonly bint suspect  # rows were still running away when the objective had settled
     cdef readonly bint certified  # by a duality gap
 
@@ -92,7 +92,7 @@ cdef class Newton(Arena):
         return status
 
     cdef int begin(self, double* theta, double tol, double ceiling) except -1 nogil:
-        self.n_steps = self.n_passes = self.n_refreshes = self.suspect = self.certified = self.restless = 0
+        self.n_steps = self.suspect = self.certified = self.restless = 0
         # The move from an earlier solution says something only if that one was itself calm.
         self.staleness = self.model.drift if self.model.built and not self.model.rough else INFINITY
         self.tol, self.model.rough = tol, tol > ROUGH
@@ -124,7 +124,6 @@ cdef class Newton(Arena):
         return False
 
     cdef int refresh(self, const double* theta) except -1 nogil:
-        self.n_refreshes += 1
         self.model.drift, self.model.age, self.model.overweight, self.model.caution = 0, 0, 0, self.caution
         cdef int status = self.model.refresh(theta, self.gradient)
         self.model.built = status == CONVERGED
@@ -245,7 +244,6 @@ cdef class Newton(Arena):
         cdef double pulls[BATCH]
         cdef Py_ssize_t first = 0, count
         self.model.loss.value_and_gradient(self.trial, &self.trial_loss, self.trial_gradient)
-        self.n_passes += 1
         self.trial_objective = self.trial_loss
         while first < self.size:
             count = min(BATCH, self.size - first)

@@ -28,7 +28,7 @@ cdef class Proximal(HessianModel):
     cdef bint trusts_descent
     cdef double sweep_work
     cdef double slow_rate  # of coordinate descent's gains, above which a linear solve takes over
-    cdef readonly Py_ssize_t n_sweeps, n_products
+    cdef Py_ssize_t n_products
 
     def __init__(self, Loss loss, ridge, lasso, lower, upper):
         self.set_up(loss, ridge, lasso, lower, upper)
@@ -174,7 +174,6 @@ cdef class Proximal(HessianModel):
         """One sweep of coordinate descent. Returns a lower bound on the model's fall."""
         cdef Py_ssize_t i
         cdef double gain = 0
-        self.n_sweeps += 1
         for i in range(count):
             self.change[i] = self.move_one(which[i] if which else i)
             gain += self.change[i]

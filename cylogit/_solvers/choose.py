@@ -97,7 +97,7 @@ def _minimise(loss: Any, terms: Terms, strengths: Sequence[float], start: Floats
 
 
 def _suits_hessian(loss: exact.Loss) -> bool:
-    work = loss.work_of_hessian(exact.FIRST_DRAWS) + exact.factor_work(loss.size)
+    work = full_hessian.work_of_refresh(loss)
     return work < max(FAIR_PRICE * loss.pass_work, 1e6) and loss.size <= limited_memory.LARGEST_HESSIAN
 
 

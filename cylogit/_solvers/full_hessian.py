@@ -22,13 +22,18 @@ def solve(
     if isinstance(loss, exact.RowLoss):
         loss = in_cache(loss)
     minimiser = Minimiser(exact.QuasiNewton if terms.lasso is None else exact.Proximal, loss, terms)
-    if start is None and loss.pass_work > LEAST_WORK_TO_THIN and isinstance(loss, exact.RowLoss):
+    if start is None and isinstance(loss, exact.RowLoss):
         start = _start_on_fewer_rows(loss, minimiser, strengths[0], goal)
     trail = Trail(start, keeps_signs=terms.lasso is not None)
     for strength in strengths:
         fit = minimiser.minimise(strength, trail.predict(strength), goal)
         yield fit
         trail.add(strength, fit.theta)
+
+
+def work_of_refresh(loss: exact.Loss) -> float:
+    """Of forming and factoring one Hessian."""
+    return loss.work_of_hessian(exact.FIRST_DRAWS) + exact.factor_work(loss.size)
 
 
 def _start_on_fewer_rows(loss: exact.RowLoss, minimiser: Minimiser, strength: float, goal: Goal) -> Floats | None:

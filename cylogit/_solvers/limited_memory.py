@@ -20,7 +20,7 @@ def solve(
     minimiser = Minimiser(exact.LowRankQuasiNewton, loss, terms, partial(preconditioner.build, loss), DOUBT)
     budget = goal.max_steps
     if has_fallback:
-        price = (loss.work_of_hessian(exact.FIRST_DRAWS) + exact.factor_work(loss.size)) / loss.pass_work
+        price = full_hessian.work_of_refresh(loss) / loss.pass_work
         budget = min(budget, int(1.5 * price))
     if start is not None and loss.n_outputs > 1:  # its steps never shift all classes at once
         start = start - start.mean(axis=1, keepdims=True)
