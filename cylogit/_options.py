@@ -49,12 +49,25 @@ def read_penalty(C: float, l1_ratio: float, penalty_factor: Any, bounds: Any, sc
     lower = _per_feature(bounds[0], "The lower bound", -inf, schema)
     upper = _per_feature(bounds[1], "The upper bound", inf, schema)
     _refuse(~(factor >= 0), "penalty_factor must not be negative or NaN", schema)
-    _refuse(~(lower <= upper) | (lower == inf) | (upper == -inf), "bounds must hold a finite number", schema)
+    _refuse(~(lower <= upper), "In bounds=(lower, upper), lower must be at most upper and neither NaN", schema)
+    _refuse((lower == inf) | (upper == -inf), "bounds must hold a finite number", schema)
     excluded = factor == inf
     _refuse(excluded & ((lower > 0) | (upper < 0)), "bounds must hold 0 where penalty_factor is infinite", schema)
     factor[excluded], lower[excluded], upper[excluded] = 1.0, 0.0, 0.0
     box = (lower, upper) if np.isfinite([lower, upper]).any() else (None, None)
     return Penalty(C, l1_ratio, factor if (factor != 1).any() else None, *box)
+
+
+def leaves_some_free(penalty: Penalty) -> bool:
+    """Whether some coefficient is not penalised. The optimum may then not be unique, and depend on the start."""
+    return inf == penalty.C or (penalty.factor is not None and not penalty.factor.all())
+
+
+def with_labels(values: Any) -> Any:
+    """Factors or bounds, with a dict for each pandas Series that goes by column name."""
+    if type(values) in (tuple, list) and len(values) == 2:
+        return type(values)(map(with_labels, values))
+    return dict(values) if hasattr(values, "keys") and any(isinstance(key, str) for key in dict(values)) else values
 
 
 def _refuse(wrong: Any, rule: str, schema: Schema) -> None:
@@ -64,9 +77,11 @@ def _refuse(wrong: Any, rule: str, schema: Schema) -> None:
 
 def _per_feature(values: Any, name: str, default: float, schema: Schema) -> Floats:
     """A new array with a value for each encoded column. A categorical column's value goes to all of its levels."""
-    is_named_series = schema.columns and hasattr(values, "keys") and any(isinstance(key, str) for key in dict(values))
-    if isinstance(values, dict) or is_named_series:
-        return _by_name(dict(values), name, default, schema)
+    values = with_labels(values) if schema.columns else values
+    if isinstance(values, dict):
+        return _by_name(values, name, default, schema)
+    if isinstance(values, list | tuple):
+        values = [default if value is None else value for value in values]
     array = read_numbers(default if values is None else values, name).astype(float)
     if array.ndim == 0:
         return np.full(schema.n_encoded, array)

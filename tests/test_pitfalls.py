@@ -154,6 +154,20 @@ def test_a_warm_start_after_the_classes_or_columns_change(fit, data):
     assert_allclose(warm.coef_, ESTIMATORS[fit]().fit(*data).coef_, atol=1e-5)
 
 
+@pytest.mark.parametrize("options", [{"C": np.inf}, {"penalty_factor": [1, 1, 0]}])
+def test_a_warm_start_forgets_a_column_that_became_constant(options):
+    model = LogisticRegression(warm_start=True, **options).fit(X, y)
+    assert model.fit(X * [1, 1, 0], y).coef_[0, 2] == 0
+
+
+@pytest.mark.parametrize("fit", ESTIMATORS)
+def test_scores_pass_over_a_class_of_weight_zero(fit):
+    labels, weight = np.r_[7, y[1:]], np.arange(400) > 0
+    model = ESTIMATORS[fit]().fit(X, labels, sample_weight=weight)
+    for score in (model.score, model.log_loss):
+        assert score(X, labels, weight) == pytest.approx(score(X[1:], y[1:]))
+
+
 @pytest.mark.parametrize("fit", ESTIMATORS)
 def test_log_probabilities_at_extreme_scores(fit):
     model = ESTIMATORS[fit]().fit(X, y)

@@ -82,7 +82,7 @@ def row_blocks(n_rows: int, n_columns: int) -> Iterator[slice]:
 def _convert_one_by_one(array: NDArray[Any], name: str) -> NDArray[np.float64]:
     """Get past missing values that NumPy cannot convert, or say where the culprit is."""
     numbers = np.empty(array.shape)
-    for place, value in np.ndenumerate(array):
+    for place, value in np.ndenumerate(array.astype(object)):
         try:
             numbers[place] = np.nan if np.ndim(value) == 0 and is_missing(value) else float(value)
         except (TypeError, ValueError, OverflowError) as error:

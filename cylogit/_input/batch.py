@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cylogit._input.arrays import masked_entries, read_numbers
+from cylogit._input.arrays import is_missing, masked_entries, read_numbers
 from cylogit._input.features import learn_features
 from cylogit._input.groups import read_groups
 from cylogit._input.labels import read_labels
 from cylogit._input.schema import Schema, some_of, unnamed
+from cylogit._input.series import number_objects
 from cylogit._input.vectors import read_vector
 from cylogit._matrix.forms import Floats, Matrix
 
@@ -45,6 +46,8 @@ def read_batch(X: Any, y: Any, groups: Any, sample_weight: Any, drop_first: bool
         raise ValueError(f"X needs at least one row and one feature; got shape {X.shape}.")
 
     labels = np.asanyarray(y)
+    if labels.dtype.kind == "U" and isinstance(y, list | tuple) and (labels == "nan").any():  # or NaN among strings
+        labels = np.array(y, object)
     weight = None if sample_weight is None else read_numbers(sample_weight, "sample_weight")
     if weight is not None and weight.ndim == 0:
         weight = np.full(n_rows, weight)
@@ -63,21 +66,23 @@ def read_batch(X: Any, y: Any, groups: Any, sample_weight: Any, drop_first: bool
 
     group_of_row, groups = (None, None) if groups is None else read_groups(groups, n_rows)
     n_fits = max(counts.values()) if groups is None else len(groups)
-    codes, classes = _read_outcomes(y if labels.ndim == 1 and labels.dtype.kind in "US" else labels.ravel())
+    codes, classes = _read_outcomes(labels.ravel())
     weight = None if weight is None else _read_weights(weight.reshape(-1, n_rows))
     return Batch(n_fits, X, codes.reshape(-1, n_rows), weight, group_of_row, groups, classes, schema)
 
 
-def _read_outcomes(labels: Any) -> tuple[Floats, NDArray[Any]]:
-    """0 and 1 for the two classes of all the fits together, and NaN for a label that is NaN or masked."""
-    missing = masked_entries(labels)
-    if isinstance(labels, np.ndarray) and labels.dtype.kind == "f":
-        labels = np.ma.getdata(labels) if missing is not None else labels
-        missing = np.isnan(labels) if missing is None else np.isnan(labels) | missing
-    if missing is None or not missing.any():
+def _read_outcomes(labels: NDArray[Any]) -> tuple[Floats, NDArray[Any]]:
+    """0 and 1 for the two classes of all the fits together, and NaN for a label that is missing or masked."""
+    mask, labels = masked_entries(labels), np.asarray(labels)
+    missing: Any = np.isnan(labels) if labels.dtype.kind == "f" else False
+    if labels.dtype == object:
+        numbers, values, _ = number_objects(labels)
+        missing = np.fromiter(map(is_missing, values), bool)[numbers]
+    missing = missing if mask is None else missing | mask
+    if missing is False or not missing.any():
         codes, classes = read_labels(labels, len(labels))
     else:
-        codes, present = np.full(len(labels), np.nan), np.asarray(labels)[~missing]
+        codes, present = np.full(len(labels), np.nan), labels[~missing]
         codes[~missing], classes = read_labels(present, len(present))
     if len(classes) > 2:
         raise ValueError(f"fit_many takes two classes, but y has {len(classes)}: {some_of(classes.tolist())}.")

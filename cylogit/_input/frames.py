@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cylogit._input.arrays import FLOAT64, READ_IN_PLACE, check_two_dimensional, is_missing, read_numbers, refuse_dask
-from cylogit._input.schema import Level, Schema, as_level, some_of
+from cylogit._input.schema import Level, Schema, as_level, column_labels, some_of
 from cylogit._input.series import Numbered, number_objects, number_series, plain_numbers
 from cylogit._input.sparse import is_sparse, read_sparse
 from cylogit._kernels import scan
@@ -73,7 +73,7 @@ def _open(X: Any, allow_whole: bool = True) -> tuple[tuple[str | int, ...], Matr
     """
     pandas, polars, arrow = sys.modules.get("pandas"), sys.modules.get("polars"), sys.modules.get("pyarrow")
     if pandas and isinstance(X, pandas.DataFrame):
-        labels = tuple(label if type(label) in (str, int) else str(label) for label in X.columns.tolist())
+        labels = column_labels(X)
         types = set(X.dtypes.tolist()) if allow_whole else set()
         if types and types <= READ_IN_PLACE:
             return labels, read_numbers(X.to_numpy(np.result_type(*types)), "X")

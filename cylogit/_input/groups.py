@@ -17,7 +17,7 @@ def read_groups(groups: Any, n_rows: int) -> tuple[NDArray[np.intp], NDArray[Any
         raise ValueError(f"groups must have one label for each of the {n_rows} rows; got shape {labels.shape}.")
     labels = np.ascontiguousarray(labels.ravel(), object if labels.dtype.kind in "OT" else None)
     if labels.dtype == object:
-        numbers, found = scan.number_objects(labels)[:2]
+        numbers, found = scan.number_objects(labels)
         distinct = np.fromiter(found, object, len(found))
         missing = np.fromiter(map(is_missing, found), bool, len(found))
     else:

@@ -64,6 +64,11 @@ def read_classes(classes: Any) -> NDArray[Any]:
     return classes
 
 
+def unknown_labels_error(unknown: list[Any], known: list[Any]) -> ValueError:
+    """The error for labels that are none of the classes."""
+    return ValueError(f"y has labels that are not in classes: {some_of(unknown)}. The classes are {some_of(known)}.")
+
+
 def _too_many(count: str, n_rows: int) -> ValueError:
     return ValueError(
         f"y has {count} distinct values in {n_rows} rows, so it looks like an ID or a continuous value, not classes. "
@@ -163,7 +168,7 @@ def _among(classes: NDArray[Any], codes: Floats, found: NDArray[Any]) -> Floats:
         return codes
     index = {label: float(k) for k, label in enumerate(known)}
     if unknown := [label for label in labels if label not in index]:
-        raise ValueError(f"y has labels that are not in classes: {some_of(unknown)}. The classes are {some_of(known)}.")
+        raise unknown_labels_error(unknown, known)
     if len(labels) == 1:
         codes.fill(index[labels[0]])
         return codes

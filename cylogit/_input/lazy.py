@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from cylogit._input.blocks import along, count_rows, map_checked, open_all, plain_block
-from cylogit._input.schema import Schema
+from cylogit._input.schema import Schema, column_labels
 from cylogit._matrix.sharded import Sharded, as_array, compute_all, map_blocks
 
 
 def check_lazy_columns(X: Any, schema: Schema, owner_name: str) -> None:
     """Refuse at once what is known without computing anything."""
     if hasattr(X, "columns"):
-        schema.check_columns([label if type(label) in (str, int) else str(label) for label in X.columns.tolist()])
+        schema.check_columns(column_labels(X))
         schema.check_width(len(X.columns), owner_name)
     elif getattr(X, "ndim", 0) == 2 and not np.isnan(X.shape[1]):
         schema.check_width(X.shape[1], owner_name)

@@ -21,6 +21,11 @@ def as_level(value: Any) -> Level:
     return value if type(value) in (str, int, bool) or (type(value) is float and np.isfinite(value)) else str(value)
 
 
+def column_labels(frame: Any) -> tuple[str | int, ...]:
+    """The labels of a pandas or Dask frame, as JSON can hold them."""
+    return tuple(label if type(label) in (str, int) else str(label) for label in frame.columns.tolist())
+
+
 def some_of(values: Iterable[Any], at_most: int = 8) -> str:
     """The first few values, for a message."""
     values = list(values)
@@ -35,11 +40,6 @@ class Schema:
     columns: tuple[str | int, ...] | None = None  # a frame's column labels
     levels: Mapping[int, tuple[Level, ...]] = field(default_factory=dict, hash=False)  # by the column's position
     drop_first: bool = False  # whether each first level is the reference, with no indicator
-
-    @property
-    def has_categories(self) -> bool:
-        """Whether any column is encoded."""
-        return bool(self.levels)
 
     @property
     def feature_names_in(self) -> NDArray[np.object_] | None:
@@ -120,32 +120,6 @@ class Schema:
             message += "Feature names must be in the same order as they were in fit.\n"
             message += "".join(f"- {new} stands where {old} stood\n" for new, old in moved[:8])
         raise ValueError(message)
-
-    def encode_row(self, row: Any, owner_name: str = "the model") -> tuple[list[int], list[Any]]:
-        """One row, a dict by column name or a sequence, as its encoded columns and their values.
-
-        Indicators that are 0 are left out. Numbers are passed on as they come, unchecked.
-        """
-        if isinstance(row, Mapping):
-            row = self._in_order(row)
-        self.check_width(len(row), owner_name)
-        places, values = self.starts.copy(), list(row)
-        for j in self.levels:
-            if (place := self.place(j, values[j])) is None:
-                raise self.level_error(j, values[j])
-            places[j], values[j] = place, 1.0
-        if self.drop_first and -1 in places:
-            values = [value for place, value in zip(places, values, strict=True) if place >= 0]
-            places = [place for place in places if place >= 0]
-        return places, values
-
-    def _in_order(self, row: Mapping[Any, Any]) -> list[Any]:
-        if self.columns is None:
-            raise ValueError("A row can be a dict only if the model was fitted on a data frame. Pass a list.")
-        values = [row[label] for label in self.columns if label in row]
-        if not len(values) == len(row) == self.n_features_in:
-            self.check_columns(list(row))
-        return values
 
     def to_json(self) -> dict[str, Any]:
         """The schema as plain values that `json.dumps` keeps exactly."""

@@ -76,9 +76,8 @@ def class_factors(class_weight: Any, classes: NDArray[Any], totals: Floats | Non
                 "class_weight='balanced' is not supported for partial_fit, which never sees all of y. "
                 "Pass a dict from each class to its weight."
             )
-        return np.divide(
-            totals.sum() / max(1, np.count_nonzero(totals)), totals, np.zeros(len(totals)), where=totals > 0
-        )
+        mean = totals.sum() / max(1, np.count_nonzero(totals))
+        return np.divide(mean, totals, np.zeros(len(totals)), where=totals > 0)
     if not isinstance(class_weight, Mapping):
         raise ValueError(f"class_weight must be None, 'balanced' or a dict by class; got {class_weight!r}.")
     labels = list(classes) if classes.dtype.kind in "mM" else classes.tolist()

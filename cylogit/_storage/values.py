@@ -16,8 +16,8 @@ from cylogit._input import Schema
 _FROM_TEXT: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
     "float": (float, repr, float),
     "bytes": (bytes, bytes.hex, bytes.fromhex),
-    "date": (datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
     "datetime": (datetime.datetime, datetime.datetime.isoformat, datetime.datetime.fromisoformat),
+    "date": (datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
     "decimal": (decimal.Decimal, str, decimal.Decimal),
 }
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
@@ -57,7 +57,7 @@ class Encoder:
         if hasattr(value, "__array__"):
             return self._array(np.asarray(value))
         for name, (text_kind, to_text, _) in _FROM_TEXT.items():
-            if kind is text_kind:
+            if isinstance(value, text_kind) and not getattr(value, "nanosecond", 0):  # as pandas' Timestamp may have
                 return {"type": name, "text": to_text(value)}
         if hasattr(value, "tocsr"):
             return {"type": "csr", "array": self._array(value.toarray())}

@@ -7,18 +7,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cylogit._config import thread_count
-from cylogit._input import Schema, non_finite_error, parameters, read_features, read_labels, read_offset, read_weights
+from cylogit._input import Schema, non_finite_error, parameters, read_features, read_offset
 from cylogit._input.arrays import is_dask, read_numbers
+from cylogit._input.labels import unknown_labels_error
 from cylogit._input.lazy import check_lazy_columns, mean_of_blocks, predict_blocks
-from cylogit._input.schema import some_of, unnamed
+from cylogit._input.schema import unnamed
 from cylogit._input.sparse import is_sparse
-from cylogit._input.vectors import read_counts
+from cylogit._input.truth import read_truth
 from cylogit._kernels import serve
 from cylogit._matrix.forms import Floats, Matrix
+from cylogit._options import with_labels
 from cylogit.estimators.blockwise import predict_block, score_block
 from cylogit.estimators.export import sklearn_model
 from cylogit.estimators.protocol import Estimator, not_fitted_error
-from cylogit.estimators.single_row import read_row
+from cylogit.estimators.single_row import by_name, read_row
 
 _predict_row = serve.predict_row
 _NEEDS_OFFSET = "This model was fitted with an offset, so it needs offset= here too. For none, pass 0."
@@ -77,7 +79,7 @@ class LinearClassifier(Estimator):
             return schema
         names = getattr(self, "feature_names_in_", None)
         expected = getattr(self, "n_features_in_", width) if names is None else len(names)
-        if schema is not None and schema.has_categories:
+        if schema is not None and schema.levels:
             expected = schema.n_encoded
         if width != expected:
             raise ValueError(f"coef_ has {width} columns, but the model has {expected} features.")
@@ -223,11 +225,13 @@ class LinearClassifier(Estimator):
             probability = None
         if probability is not None:
             return probability
+        if self._schema_for(self._coefficients()[0]).columns and (named := by_name(row)) is not None:
+            return self.predict_one(named, offset)
         offset = np.reshape(offset, (1, -1)) if np.ndim(offset) else offset
         (each,) = self._predict(row, offset, serve.PROBABILITIES, one_row=True)
         return float(each[1]) if len(each) == 2 else each
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, trials: Any = None) -> float:
         """Return the accuracy: the weighted share of rows that `predict` gets right.
 
         Parameters
@@ -235,41 +239,36 @@ class LinearClassifier(Estimator):
         X, offset
             As for `decision_function`.
         y : array of shape (n_rows,)
-            The true labels. A class that the model never saw counts as a miss.
+            The true labels; with `trials`, each row's count of ``classes_[1]``. A class that the model never saw
+            counts as a miss.
         sample_weight : array of shape (n_rows,), optional
+        trials : int or array of shape (n_rows,), optional
+            The mean is then over trials.
         """
         if is_dask(X):
-            return self._score_blocks("score", X, y=y, sample_weight=sample_weight, offset=offset)
+            return self._score_blocks("score", X, y=y, sample_weight=sample_weight, offset=offset, trials=trials)
         predicted = self._predict(X, offset, serve.CLASS_INDICES)
-        codes, found = read_labels(y, len(predicted))
-        right = _indices_among(found, np.asarray(self.classes_)).take(predicted) == codes
-        return _mean(right, read_weights(sample_weight, len(right)))
+        y, weight, _ = read_truth(y, len(predicted), np.asarray(self.classes_), sample_weight, trials)
+        return _mean(predicted == y if trials is None else np.where(predicted, y, 1 - y), weight)
 
     def log_loss(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, trials: Any = None) -> float:
         """Return the weighted mean of minus the log probability of each row's label. No probability is clipped.
 
         Parameters
         ----------
-        X, offset
-            As for `decision_function`.
-        y : array of shape (n_rows,)
-            Labels from `classes_`; with `trials`, each row's count of ``classes_[1]``.
-        sample_weight : array of shape (n_rows,), optional
-        trials : array of shape (n_rows,), optional
-            The mean is then over trials.
+        X, y, sample_weight, offset, trials
+            As for `score`, but a class that the model never saw is an error.
         """
         if is_dask(X):
             return self._score_blocks("log_loss", X, y=y, sample_weight=sample_weight, offset=offset, trials=trials)
         log_p = self._predict(X, offset, serve.LOG_PROBABILITIES)
-        n_rows, n_classes = log_p.shape
-        weight = read_weights(sample_weight, n_rows)
-        if trials is None:
-            codes = read_labels(y, n_rows, np.asarray(self.classes_))[0].astype(np.intp)
-            return -_mean(log_p.take(codes + np.arange(0, log_p.size, n_classes)), weight)
-        if n_classes != 2:
-            raise ValueError(f"trials applies to two classes, but this model has {n_classes}.")
-        counts = np.column_stack(read_counts(y, trials, n_rows)[::-1])
-        return -_mean(log_p.ravel(), (counts if weight is None else counts * weight[:, None]).ravel())
+        classes = np.asarray(self.classes_)
+        y, weight, unseen = read_truth(y, len(log_p), classes, sample_weight, trials)
+        if unseen:
+            raise unknown_labels_error(unseen, classes.tolist())
+        if trials is not None:
+            return -_mean((1 - y) * log_p[:, 0] + y * log_p[:, 1], weight)
+        return -_mean(log_p.take(y.astype(np.intp) + np.arange(0, log_p.size, len(classes))), weight)
 
     def sparsify(self) -> Self:
         """Turn `coef_` into a SciPy CSR matrix, as scikit-learn does, and return the model.
@@ -301,11 +300,14 @@ class LinearClassifier(Estimator):
         """
         from cylogit._storage import write_model
 
-        self._schema_for(self._coefficients()[0])
+        schema = self._schema_for(self._coefficients()[0])
         if not type(self).__module__.startswith("cylogit."):
             raise TypeError(f"A model file cannot hold the code of the subclass {type(self).__name__}. Pickle it.")
         state: Any = self.__getstate__()
-        write_model(path, type(self).__name__, {name: state[name] for name in state if name != "_metadata_request"})
+        state = {name: state[name] for name in state if name != "_metadata_request"}
+        if schema.columns:
+            state |= {name: with_labels(state[name]) for name in ("penalty_factor", "bounds") if name in state}
+        write_model(path, type(self).__name__, state)
 
     def to_sklearn(self) -> Any:
         """Return a scikit-learn ``LogisticRegression`` that predicts as this model does, for skl2onnx and the like.
@@ -321,7 +323,7 @@ class LinearClassifier(Estimator):
         schema = self._schema_for(coef)
         if self._uses_offset:
             raise ValueError("scikit-learn's LogisticRegression has no offset, and this model was fitted with one.")
-        if schema.has_categories:
+        if schema.levels:
             raise ValueError(
                 "scikit-learn's LogisticRegression does not encode categories, as this model does for "
                 f"{', '.join(map(schema.label, schema.levels))}. Encode them before the fit, with OneHotEncoder."
@@ -354,16 +356,5 @@ def _why_not_finite(X: Matrix, coef: Floats, intercept: Floats, schema: Schema) 
     return non_finite_error(X, schema) or ValueError("The values in X are too large: their scores overflow.")
 
 
-def _indices_among(found: NDArray[Any], classes: NDArray[Any]) -> Floats:
-    """Where each class stands among the labels found in y; -1 for one that is absent."""
-    labels, known = found.tolist(), classes.tolist()
-    if labels and isinstance(labels[0], str) != isinstance(known[0], str):
-        raise ValueError(f"y has labels such as {some_of(labels, 3)}, but the classes are {some_of(known)}.")
-    index = {label: k for k, label in enumerate(labels)}
-    return np.array([index.get(label, -1) for label in known], float)
-
-
 def _mean(values: NDArray[Any], weight: Floats | None) -> float:
-    if not len(values) or (weight is not None and not weight.any()):
-        raise ValueError("There are no rows to score.")
     return float(values.mean() if weight is None else np.average(values, weights=weight / weight.max()))

@@ -1,16 +1,15 @@
 """The exact fit, with its penalty chosen by cross-validation."""
 
-import sys
 from typing import Any, Self
 
 import numpy as np
 
-from cylogit._grid import make_grid, read_Cs
-from cylogit._input import Training, read_features, read_labels, read_offset, read_training, read_weights
+from cylogit._grid import make_grid
+from cylogit._input import Training, read_features, read_offset, read_training
 from cylogit._input.arrays import read_numbers
 from cylogit._input.parameters import choice, flag, integer, number
 from cylogit._input.schema import some_of
-from cylogit._input.vectors import read_counts
+from cylogit._input.truth import read_truth
 from cylogit._matrix import Floats, Problem
 from cylogit._options import read_penalty, read_settings
 from cylogit._progress import progress_bar, ticking
@@ -18,11 +17,21 @@ from cylogit._reports import bad_values_error, warn_of_failures
 from cylogit._solvers import NonFiniteError, Settings, Solution, solve
 from cylogit._solvers.separation import warn_if_separated
 from cylogit.estimators.base import LinearClassifier
-from cylogit.estimators.compatibility import UNSET, check_multi_class, check_unused, in_legacy_shapes, named_l1_ratios
+from cylogit.estimators.compatibility import (
+    UNSET,
+    check_multi_class,
+    check_unused,
+    given,
+    in_legacy_shapes,
+    inverse,
+    named_l1_ratios,
+    read_grid,
+)
 from cylogit.estimators.fold_paths import FoldPaths
 from cylogit.estimators.folds import is_splitter, make_folds, strata
 from cylogit.estimators.metrics import Metric
-from cylogit.estimators.scoring import HeldOut, ScoredModel, read_scoring
+from cylogit.estimators.protocol import routing_is_on
+from cylogit.estimators.scoring import HeldOut, ScoredModel, read_scoring, score_outcomes
 from cylogit.estimators.selection import Selection
 
 MOST_EXTENSIONS = 4  # of the default grid, by four values each
@@ -36,6 +45,8 @@ class LogisticRegressionCV(LinearClassifier):
     Cs : int or array-like, optional
         An array is used as given, in its order. A count makes a grid from the data. By default that grid has two
         values a decade and at least 16, and it grows while larger values score clearly better.
+    alphas : int or array-like, optional
+        ``1 / Cs``, as scikit-learn states them from 1.10, or the same count. Set one of the two.
     l1_ratios : array-like
         The values of `l1_ratio` to try.
     cv : int, splitter or iterable of (train, test)
@@ -59,9 +70,9 @@ class LogisticRegressionCV(LinearClassifier):
     ----------
     coef_, intercept_, classes_
         As for `LogisticRegression`.
-    C_, l1_ratio_ : float
-        The chosen penalty.
-    Cs_, l1_ratios_ : ndarray
+    C_, alpha_, l1_ratio_ : float
+        The chosen penalty; alpha is 1 / C.
+    Cs_, alphas_, l1_ratios_ : ndarray
         The values tried.
     scores_, n_iter_ : ndarray of shape (n_folds, n_l1_ratios, n_Cs)
     coefs_paths_ : ndarray of shape (n_folds, n_l1_ratios, n_Cs, len(coef_), n_features + fit_intercept)
@@ -72,7 +83,9 @@ class LogisticRegressionCV(LinearClassifier):
         Whether every fit reached its optimum.
     """
 
+    alphas: Any = None  # for a pickle without it
     C_: Any
+    l1_ratio_: Any
     Cs_: Floats
     l1_ratios_: Floats
     _scores: Floats
@@ -81,6 +94,7 @@ class LogisticRegressionCV(LinearClassifier):
         self,
         Cs: Any = None,
         *,
+        alphas: Any = None,
         l1_ratios: Any = (0.0,),
         cv: Any = 5,
         scoring: Any = "neg_log_loss",
@@ -103,6 +117,7 @@ class LogisticRegressionCV(LinearClassifier):
         use_legacy_attributes: bool = False,
     ) -> None:
         self.Cs = Cs
+        self.alphas = alphas
         self.l1_ratios = l1_ratios
         self.cv = cv
         self.scoring = scoring
@@ -146,10 +161,10 @@ class LogisticRegressionCV(LinearClassifier):
         **metadata
             For the splitter and the scorer, when scikit-learn's metadata routing is on.
         """
-        Cs, l1_ratios = self._candidates()
+        Cs, alphas, l1_ratios = self._candidates()
         settings = read_settings(self.fit_intercept, self.tol, self.max_iter, self.n_jobs)
         rule, refit = choice("rule", self.rule, ("best", "1se")), flag("refit", self.refit)
-        legacy = flag("use_legacy_attributes", self.use_legacy_attributes)
+        legacy = flag("use_legacy_attributes", given(self.use_legacy_attributes, False))
         integer("verbose", self.verbose)
         check_unused(self)
         extras = {"sample_weight": sample_weight, "offset": offset, "trials": trials}
@@ -157,9 +172,10 @@ class LogisticRegressionCV(LinearClassifier):
         problem, classes, schema = training
         check_multi_class(self.multi_class, problem.n_classes)
         penalty = read_penalty(1.0, 0.0, self.penalty_factor, self.bounds, schema)
-        scorer = read_scoring(self.scoring, classes, name_all_classes=True)
-        truth = problem if self.class_weight is None else _without_class_weights(problem, y, sample_weight, trials)
-        for_splitter, for_scorer = self._route("fit", metadata, sample_weight, truth.weight, groups)
+        scorer = read_scoring(given(self.scoring, "neg_log_loss"), classes, name_all_classes=True)
+        truth = problem if self.class_weight is None else _without_class_weights(training, y, sample_weight, trials)
+        weight = None if sample_weight is None else truth.weight
+        for_splitter, for_scorer = self._route("fit", metadata, sample_weight, weight, groups)
         cv = self.cv
         if is_splitter(cv):
             cv = cv.split(X, y if trials is None else strata(truth), **for_splitter)
@@ -171,7 +187,9 @@ class LogisticRegressionCV(LinearClassifier):
             paths.warn_of_absent_classes(classes)
             selection.warn_of_doubts(grid_from_data=not isinstance(Cs, np.ndarray))
             chosen = selection.choose(rule, not refit, preferred=paths.complete)
-            C, l1_ratio = _mean_of(paths.Cs[chosen.Cs]), _mean_of(np.take(l1_ratios, chosen.ratios))
+            alpha = None if alphas is None else _mean_of(alphas[chosen.Cs])
+            C = _mean_of(paths.Cs[chosen.Cs]) if alpha is None else float(inverse(alpha))
+            l1_ratio = _mean_of(np.take(l1_ratios, chosen.ratios))
             penalty, mean = penalty._replace(C=C, l1_ratio=l1_ratio), paths.parameters[chosen].mean(axis=0)
             fit = Solution(mean[:, :-1].copy(), mean[:, -1] * settings.fit_intercept)
             if refit:
@@ -184,6 +202,7 @@ class LogisticRegressionCV(LinearClassifier):
         warn_of_failures(failures)
         results = {
             "C_": C,
+            "alpha_": 1 / C if alpha is None else alpha,
             "l1_ratio_": l1_ratio,
             "scores_": paths.scores,
             "coefs_paths_": paths.parameters if settings.fit_intercept else paths.parameters[..., :-1],
@@ -196,6 +215,7 @@ class LogisticRegressionCV(LinearClassifier):
             schema,
             uses_offset=offset is not None,
             Cs_=paths.Cs,
+            alphas_=1 / paths.Cs if alphas is None else alphas,
             l1_ratios_=np.array(l1_ratios),
             at_edge_=selection.edge is not None,
             converged_=not any(failures),
@@ -218,40 +238,41 @@ class LogisticRegressionCV(LinearClassifier):
             Cs = Cs[-1] * (Cs[-1] / Cs[-2]) ** np.arange(1, 5)
         return selection
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, **metadata: Any) -> float:
+    def score(
+        self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, trials: Any = None, **metadata: Any
+    ) -> float:
         """Return the score that `scoring` names: by default, minus the mean log loss.
 
         Parameters
         ----------
-        X, y, sample_weight, offset
-            As for `LogisticRegression.score`.
+        X, y, sample_weight, offset, trials
+            As for `LogisticRegression.score`. A class that the model never saw is scored as one that a fold lacks.
         **metadata
             For the scorer, when scikit-learn's metadata routing is on.
         """
         coef, intercept = self._coefficients()
         classes, schema = np.asarray(self.classes_), self._schema_for(coef)
-        scorer = read_scoring(self.scoring, classes, name_all_classes=False)
+        scorer = read_scoring(given(self.scoring, "neg_log_loss"), classes, name_all_classes=False)
         for_scorer = self._route("score", metadata, sample_weight, sample_weight, None)[1]
         if self.scoring in (None, "accuracy") or (self._uses_offset and offset is None):  # it refuses the latter
-            return super().score(X, y, sample_weight, offset=offset)
-        if not isinstance(scorer, Metric):
+            return super().score(X, y, sample_weight, offset=offset, trials=trials)
+        if isinstance(scorer, Metric):
+            scores = np.asarray(self.decision_function(X, offset=offset))
+            return score_outcomes(scorer, scores, read_truth(y, len(scores), classes, sample_weight, trials), classes)
+        if trials is None:
             return float(scorer(ScoredModel().show(coef, intercept, classes, schema, offset), X, y, **for_scorer))
         X = read_features(X, schema, type(self).__name__, self.n_jobs)
-        n_rows, n_classes = X.shape[0], len(classes)
-        y, weight = read_labels(y, n_rows, classes)[0], read_weights(sample_weight, n_rows)
-        truth = Problem(X, y, n_classes, weight, read_offset(offset, n_rows, n_classes))
-        try:
-            settings = Settings(n_threads=self._count_threads())
-            return scorer(truth, np.arange(n_rows), coef[None], intercept[None], settings)[0]
-        except NonFiniteError:
-            raise bad_values_error(Training(truth, classes, schema)) from None
+        y, weight, _ = read_truth(y, X.shape[0], classes, sample_weight, trials)
+        held_out = HeldOut(scorer, Problem(X, y, 2, weight, read_offset(offset, len(y))), classes, for_scorer, True)
+        fit = np.column_stack([coef, intercept])
+        return held_out.call_scorer(np.arange(len(y)), np.ravel(self.C_), np.ravel(self.l1_ratio_)[0], fit[None])[0]
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the held-out score against C, on `ax` or on new matplotlib axes, and return the axes."""
         from cylogit import plots
 
         self._coefficients()
-        name = "score" if callable(self.scoring) else self.scoring or "accuracy"
+        name = "score" if callable(self.scoring) else given(self.scoring, "neg_log_loss") or "accuracy"
         scores = self._scores[~np.isnan(self._scores).all(axis=(1, 2))]
         return plots.validation_curve(self.Cs_, scores, self.l1_ratios_.tolist(), np.ravel(self.C_)[0], name, ax)
 
@@ -274,42 +295,37 @@ class LogisticRegressionCV(LinearClassifier):
         """The keyword arguments of the splitter and of the scorer: what they ask for, or else groups and `weight`."""
         for_splitter = {} if groups is None else {"groups": groups}
         for_scorer = {} if weight is None else {"sample_weight": weight}
-        sklearn = sys.modules.get("sklearn")
-        if sklearn is None or not sklearn.get_config()["enable_metadata_routing"]:
+        if not routing_is_on():
             if metadata:
                 raise TypeError(f"{method} got {some_of(metadata)}, which it only takes with metadata routing enabled.")
             return for_splitter, for_scorer
         from sklearn.utils.metadata_routing import process_routing
 
-        given = metadata | for_splitter | ({} if sample_weight is None else {"sample_weight": sample_weight})
-        routed = process_routing(self, method, **given)
+        passed = metadata | for_splitter | ({} if sample_weight is None else {"sample_weight": sample_weight})
+        routed = process_routing(self, method, **passed)
         if method == "fit" and is_splitter(self.cv):
             for_splitter = routed.splitter.split
         return for_splitter, routed.scorer.score if hasattr(self.scoring, "get_metadata_routing") else for_scorer
 
-    def _candidates(self) -> tuple[Floats | int | None, list[float]]:
-        """Cs and l1_ratios, as `penalty` leaves them."""
-        Cs, ratios = read_Cs(self.Cs), None
-        if self.l1_ratios is not None:
+    def _candidates(self) -> tuple[Floats | int | None, Floats | None, list[float]]:
+        """Cs, the alphas if they were listed, and l1_ratios, as `penalty` leaves them."""
+        (Cs, alphas), ratios = read_grid(self.Cs, self.alphas), None
+        if given(self.l1_ratios, None) is not None:
             listed = np.atleast_1d(read_numbers(self.l1_ratios, "l1_ratios"))
             if listed.ndim != 1 or not listed.size:
                 raise ValueError(f"l1_ratios must list numbers from 0 to 1; got {self.l1_ratios!r}.")
             ratios = [number("Each of l1_ratios", ratio, 0, 1, "[]") for ratio in listed.tolist()]
         ratios = named_l1_ratios(self.penalty, ratios)
-        return (np.array([np.inf]), [0.0]) if ratios is None else (Cs, ratios)
+        return (np.array([np.inf]), None, [0.0]) if ratios is None else (Cs, alphas, ratios)
 
 
-def _without_class_weights(problem: Problem, y: Any, sample_weight: Any, trials: Any) -> Problem:
+def _without_class_weights(training: Training, y: Any, sample_weight: Any, trials: Any) -> Problem:
     """The rows as scores count them. Those of a class that has no weight stay out."""
-    n_rows = len(problem.y)
-    weight = read_weights(sample_weight, n_rows)
-    if trials is not None:
-        successes, failures = read_counts(y, trials, n_rows)
-        trials = successes + failures
-        return problem._replace(y=successes / np.maximum(trials, 1), weight=trials * (1 if weight is None else weight))
-    if problem.weight is not None and not problem.weight.all():
-        weight = np.where(problem.weight, 1.0 if weight is None else weight, 0.0)
-    return problem._replace(weight=weight)
+    problem = training.problem
+    y, weight, left_out = read_truth(y, len(problem.y), training.classes, sample_weight, trials)
+    if left_out:
+        y, weight = problem.y, (y < problem.n_classes) * (1.0 if weight is None else weight)
+    return problem._replace(y=y, weight=weight)
 
 
 def _mean_of(values: Floats) -> float:

@@ -1,21 +1,22 @@
 """The paths of all the folds of a cross-validation, fitted side by side on the one copy of the data."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import product, repeat
-from math import log
+from itertools import product
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cylogit._input.schema import some_of
+from cylogit._input.training import without_classes
+from cylogit._input.vectors import read_offset
 from cylogit._matrix import Csr, Floats, Problem
-from cylogit._options import iterations
+from cylogit._options import iterations, leaves_some_free
 from cylogit._progress import Bar
 from cylogit._solvers import Penalty, Settings, Solution, solve, solve_path
 from cylogit._warnings import warn
 from cylogit.estimators.folds import Fold
-from cylogit.estimators.metrics import PROBABILITY_FLOOR, Metric
+from cylogit.estimators.metrics import PROBABILITY_FLOOR, Metric, with_absent_classes
 from cylogit.estimators.scoring import HeldOut
 
 LEAST_SHARED_WORK = 200_000  # entries of X times outputs; below it, threads would only queue for the GIL
@@ -75,12 +76,10 @@ class FoldPaths:
             for task in tasks:
                 run(*task, settings.n_threads, settings.heartbeat)
         if not isinstance(scorer, Metric):  # on this thread, since the user's code may not be safe on others
-            for f, ratio in tasks:
-                rows, models = (
-                    self.folds[f].test,
-                    zip(Cs, repeat(self.l1_ratios[ratio]), self.parameters[f, ratio, new]),
+            for fold, ratio in tasks:
+                self.scores[fold, ratio, new] = self.held_out.call_scorer(
+                    self.folds[fold].test, Cs, self.l1_ratios[ratio], self.parameters[fold, ratio, new]
                 )
-                self.scores[f, ratio, new] = self.held_out.call_scorer(rows, models) if len(rows) else np.nan
 
     @property
     def complete(self) -> Any:
@@ -125,9 +124,10 @@ class FoldPaths:
 
     def _shared_start(self, l1_ratio: float, C: float, settings: Settings) -> Solution | None:
         """The fit of all rows. Where the optimum may not be unique, it would leak the held-out rows into a fold."""
-        if np.isinf(C) or (self.penalty.factor is not None and not self.penalty.factor.all()):
+        penalty = self.penalty._replace(C=C, l1_ratio=l1_ratio)
+        if leaves_some_free(penalty):
             return None
-        fit = solve(self.problem, self.penalty._replace(C=C, l1_ratio=l1_ratio), settings)
+        fit = solve(self.problem, penalty, settings)
         return None if fit.failure else fit
 
     def _path(
@@ -160,18 +160,13 @@ def _classes_present(problem: Problem) -> NDArray[np.bool_]:
 def _path_of_classes(
     present: NDArray[np.bool_], problem: Problem, penalty: Penalty, Cs: Floats, settings: Settings
 ) -> Iterator[Solution]:
-    """Fit the classes present. An absent one's score is the mean of theirs plus the log of the probability floor."""
-    n_present, n_features, offset = int(present.sum()), problem.X.shape[1], problem.offset
-    fits: Any = [Solution(np.zeros((1, n_features)), np.zeros(1))] * len(Cs)
+    """Fit the classes present, and give the others the least probability."""
+    n_present = int(present.sum())
+    fits: Any = [Solution(np.zeros((1, problem.X.shape[1])), np.zeros(1))] * len(Cs)
     if n_present > 1:
-        if offset is not None:
-            offset = np.ascontiguousarray(offset[:, present] if n_present > 2 else np.diff(offset[:, present])[:, 0])
-        y = np.where(present, present.cumsum() - 1.0, 0.0).take(problem.y.astype(np.intp))
+        y, offset = without_classes(problem.y, problem.offset, present)
+        offset = read_offset(offset, len(y), n_present)
         fits = solve_path(Problem(problem.X, y, n_present, problem.weight, offset), penalty, Cs, settings)
     for fit in fits:
-        each = np.zeros((problem.n_classes, n_features + 1))
-        each[np.flatnonzero(present)[-len(fit.coef) :]] = np.column_stack([fit.coef, fit.intercept])
-        each[~present] = each[present].mean(axis=0)
-        each[~present, -1] += log(PROBABILITY_FLOOR)
-        each = each if problem.n_classes > 2 else np.diff(each, axis=0)
-        yield fit._replace(coef=each[:, :-1], intercept=each[:, -1])
+        coef, intercept = with_absent_classes(present, fit.coef, fit.intercept)
+        yield fit._replace(coef=coef, intercept=intercept)

@@ -7,13 +7,13 @@ import numpy as np
 
 from cylogit._input import Training, read_any_training
 from cylogit._input.parameters import flag, integer, number
-from cylogit._options import iterations, read_penalty, read_settings
+from cylogit._options import iterations, leaves_some_free, read_penalty, read_settings
 from cylogit._progress import progress_bar, ticking
 from cylogit._reports import bad_values_error, warn_of_failures
-from cylogit._solvers import NonFiniteError, Solution, solve
+from cylogit._solvers import NonFiniteError, Penalty, Solution, solve
 from cylogit._solvers.separation import warn_if_separated
 from cylogit.estimators.base import LinearClassifier
-from cylogit.estimators.compatibility import UNSET, check_multi_class, check_unused, named_l1_ratios
+from cylogit.estimators.compatibility import UNSET, check_multi_class, check_unused, named_l1_ratios, read_C
 
 
 class LogisticRegression(LinearClassifier):
@@ -29,6 +29,8 @@ class LogisticRegression(LinearClassifier):
         scikit-learn's older way to name the penalty. "l2" and "l1" overrule `l1_ratio`, and None overrules `C`.
     C : float
         The weight of the data against the penalty. ``np.inf`` means no penalty.
+    alpha : float
+        ``1 / C``, as scikit-learn states it from 1.10. Set one of the two. `SGDClassifier`'s is this over the rows.
     l1_ratio : float
         0 for ridge, 1 for the lasso, and between them for the elastic net.
     fit_intercept : bool
@@ -44,7 +46,8 @@ class LogisticRegression(LinearClassifier):
     max_iter : int
         The limit on iterations. The first 20 are single steps of the solver, and each later one is up to 125 steps.
     warm_start : bool
-        Whether to start from the last fit, if it has the same classes and number of features.
+        Whether to start from the last fit, if it has the same classes and number of features. Where a coefficient is
+        not penalised, only a fit that had not converged is carried on.
     n_jobs : int, optional
         The number of threads; by default, the cores that this process may use. It does not change the result.
     verbose : int
@@ -69,11 +72,14 @@ class LogisticRegression(LinearClassifier):
     ['yes']
     """
 
+    alpha = 1.0  # for a pickle without it
+
     def __init__(
         self,
         penalty: str | None = UNSET,
         *,
         C: float = 1.0,
+        alpha: float = 1.0,
         l1_ratio: float | None = 0.0,
         fit_intercept: bool = True,
         class_weight: Any = None,
@@ -92,6 +98,7 @@ class LogisticRegression(LinearClassifier):
     ) -> None:
         self.penalty = penalty
         self.C = C
+        self.alpha = alpha
         self.l1_ratio = l1_ratio
         self.fit_intercept = fit_intercept
         self.class_weight = class_weight
@@ -139,7 +146,7 @@ class LogisticRegression(LinearClassifier):
         problem, classes, schema = training
         check_multi_class(self.multi_class, problem.n_classes)
         penalty = read_penalty(C, l1_ratio, self.penalty_factor, self.bounds, schema)
-        start = self._earlier_fit(training) if flag("warm_start", self.warm_start) else None
+        start = self._earlier_fit(training, penalty) if flag("warm_start", self.warm_start) else None
         try:
             if integer("verbose", self.verbose):
                 with progress_bar(True, type(self).__name__) as bar:
@@ -165,14 +172,16 @@ class LogisticRegression(LinearClassifier):
 
     def _strength(self) -> tuple[float, float]:
         """C and l1_ratio, as `penalty` leaves them."""
-        C = number("C", self.C, 0, inf, "(]")
+        C = read_C(self.C, self.alpha)
         ratios = None if self.l1_ratio is None else [number("l1_ratio", self.l1_ratio, 0, 1, "[]")]
         if self.penalty is not UNSET or ratios is None:
             ratios = named_l1_ratios(self.penalty, ratios)
         return (inf, 0.0) if ratios is None or inf == C else (C, ratios[0])
 
-    def _earlier_fit(self, training: Training) -> Solution | None:
+    def _earlier_fit(self, training: Training, penalty: Penalty) -> Solution | None:
         """The present coefficients, if they suit the new data."""
+        if leaves_some_free(penalty) and getattr(self, "converged_", False):
+            return None  # a column that is now constant or redundant would keep its old coefficient
         if not hasattr(self, "coef_") or not np.array_equal(getattr(self, "classes_", ()), training.classes):
             return None
         coef, intercept = self._coefficients()

@@ -6,6 +6,7 @@ from math import log
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cylogit._kernels import serve
 from cylogit._matrix import Csr, Floats, Problem
@@ -36,36 +37,60 @@ def _confusion(predicted: Rows, shares: Floats) -> Floats:
 
 def _by_score(scores: Floats, shares: Floats) -> Floats:
     """The weight of each of two classes at each distinct score, from the highest down."""
-    order = scores.ravel().argsort()[::-1]
+    order = scores.argsort()[::-1]
     ranked = scores.take(order)
     return np.add.reduceat(shares.take(order, axis=0), np.flatnonzero(np.r_[True, ranked[1:] != ranked[:-1]])).T
+
+
+def _area_under_roc(scores: Floats, shares: Floats) -> float:
+    others, events = _by_score(scores[:, -1], shares)
+    if not (others.any() and events.any()):
+        return np.nan
+    return (others / others.sum() * (events.cumsum() - events / 2)).sum() / events.sum()
+
+
+def _area_against_the_rest(is_weighted: bool, p: Floats, shares: Floats) -> float:
+    if p.shape[1] == 2:
+        return _area_under_roc(p, shares)
+    weight, true = np.einsum("ik->i", shares), np.einsum("ik->k", shares)
+    counted = np.flatnonzero(true) if is_weighted else np.arange(len(true))
+    areas = [_area_under_roc(p[:, k, None], np.column_stack([weight - shares[:, k], shares[:, k]])) for k in counted]
+    return np.average(areas, weights=true[counted] if is_weighted else None)
+
+
+def _average_precision(scores: Floats, shares: Floats) -> float:
+    others, events = _by_score(scores[:, -1], shares)
+    return (events * _ratio(events.cumsum(), (others + events).cumsum())).sum() / events.sum() if events.any() else 0.0
 
 
 def _mean(total: float, true: Floats) -> float:
     return total / true.sum()
 
 
-def _area_under_roc(by_score: Floats, true: Floats) -> float:
-    others, events = by_score
-    return (others / true[0] * (events.cumsum() - events / 2)).sum() / true[1] if true.all() else np.nan
-
-
-def _average_precision(by_score: Floats, true: Floats) -> float:
-    others, events = by_score
-    return (events * _ratio(events.cumsum(), (others + events).cumsum())).sum() / true[1] if true[1] else 0.0
+def _accuracy(confusion: Floats, true: Floats) -> float:
+    return confusion[0].sum() / true.sum()
 
 
 def _balanced_accuracy(confusion: Floats, true: Floats) -> float:
     return _ratio(confusion[0], true)[true > 0].mean()
 
 
-def _f_measure(recall_share: float, average: str, confusion: Floats, true: Floats) -> float:
-    """The harmonic mean of recall and precision, with those shares; 0 where it is undefined."""
+def _matthews_correlation(confusion: Floats, true: Floats) -> float:
+    p, t = confusion[1] / confusion[1].sum(), true / true.sum()
+    variances = (p * (1 - p)).sum() * (t * (1 - t)).sum()
+    return (_accuracy(confusion, true) - (p * t).sum()) / np.sqrt(variances) if variances else 0.0
+
+
+def _overlap(of_missed: float, of_false: float, average: str, confusion: Floats, true: Floats) -> float:
+    """right / (right + of_missed * missed + of_false * false alarms), and 0 where that is undefined."""
     right, predicted = confusion
-    if average == "_micro":
-        return right.sum() / true.sum()
-    each = _ratio(right, recall_share * true + (1 - recall_share) * predicted)
-    return np.average(each, weights=true if average == "_weighted" else true + predicted > 0) if average else each[1]
+    whole = of_missed * true + of_false * predicted + (1 - of_missed - of_false) * right
+    if average == "micro":
+        return right.sum() / whole.sum()
+    each = _ratio(right, whole)
+    if average == "binary":
+        return each[1]
+    return np.average(each, weights={"weighted": true, "macro": true + predicted > 0, "all classes": None}[average])
 
 
 def _ratio(part: Floats, whole: Floats) -> Floats:
@@ -73,11 +98,14 @@ def _ratio(part: Floats, whole: Floats) -> Floats:
 
 
 class Metric(NamedTuple):
-    """A score, as `finish(the sum of tally(predictions, shares) over blocks of rows, the weight of each class)`."""
+    """A score, as `finish(the sum of tally(predictions, shares) over blocks of rows, the weight of each class)`.
+
+    Ranks do not add up over blocks. Their metrics have no `finish`: the tally of all the rows is the score.
+    """
 
     predictions: int
     tally: Callable[[Any, Floats], Any]
-    finish: Callable[[Any, Floats], float] = _mean
+    finish: Callable[[Any, Floats], float] | None = None
     two_classes_only: bool = False
 
     def __call__(
@@ -87,8 +115,7 @@ class Metric(NamedTuple):
         if not len(rows):
             return [np.nan] * len(coefs)
         tallies: list[Any] = [0.0] * len(coefs)
-        true, ranks = np.zeros(truth.n_classes), self.tally is _by_score  # ranks do not add up over blocks
-        step = len(rows) if ranks else _block_rows(truth)
+        true, step = np.zeros(truth.n_classes), _block_rows(truth) if self.finish else len(rows)
         for start in range(0, len(rows), step):
             block = take_block(truth, rows[start : start + step])
             shares = class_shares(block) * row_weights(block)[:, None]
@@ -102,9 +129,7 @@ class Metric(NamedTuple):
                 if settings.heartbeat is not None:
                     settings.heartbeat()
                 tallies[i] += self.tally(predicted, shares)
-                if start + step >= len(rows):
-                    tallies[i] = float(self.finish(tallies[i], true))
-        return tallies
+        return [float(self.finish(tally, true) if self.finish else tally) for tally in tallies]
 
 
 def _block_rows(problem: Problem) -> int:
@@ -120,15 +145,35 @@ def take_block(problem: Problem, rows: Rows) -> Problem:
     return Problem(X, y, problem.n_classes, weight, offset)
 
 
+def overlap_metric(of_missed: float, of_false: float, average: str) -> Metric:
+    """Precision, recall, an F-measure or the Jaccard index, by what a miss and a false alarm count for."""
+    return Metric(serve.CLASS_INDICES, _confusion, partial(_overlap, of_missed, of_false, average), average == "binary")
+
+
+OVERLAPS = {"precision": (0.0, 1.0), "recall": (1.0, 0.0), "f1": (0.5, 0.5), "jaccard": (1.0, 1.0)}
+AVERAGES = {"": "binary", "_macro": "macro", "_micro": "micro", "_weighted": "weighted"}
 METRICS = {
-    "neg_log_loss": Metric(serve.LOG_PROBABILITIES, _log_likelihood),
-    "neg_brier_score": Metric(serve.PROBABILITIES, _negative_squared_error),
-    "roc_auc": Metric(serve.SCORES, _by_score, _area_under_roc, two_classes_only=True),
-    "average_precision": Metric(serve.SCORES, _by_score, _average_precision, two_classes_only=True),
-    "accuracy": Metric(serve.CLASS_INDICES, _confusion, partial(_f_measure, 1.0, "_micro")),
+    "neg_log_loss": Metric(serve.LOG_PROBABILITIES, _log_likelihood, _mean),
+    "neg_brier_score": Metric(serve.PROBABILITIES, _negative_squared_error, _mean),
+    "roc_auc": Metric(serve.SCORES, _area_under_roc, two_classes_only=True),
+    "roc_auc_ovr": Metric(serve.PROBABILITIES, partial(_area_against_the_rest, False)),
+    "roc_auc_ovr_weighted": Metric(serve.PROBABILITIES, partial(_area_against_the_rest, True)),
+    "average_precision": Metric(serve.SCORES, _average_precision, two_classes_only=True),
+    "accuracy": Metric(serve.CLASS_INDICES, _confusion, _accuracy),
     "balanced_accuracy": Metric(serve.CLASS_INDICES, _confusion, _balanced_accuracy),
+    "matthews_corrcoef": Metric(serve.CLASS_INDICES, _confusion, _matthews_correlation),
 } | {
-    name + average: Metric(serve.CLASS_INDICES, _confusion, partial(_f_measure, share, average), not average)
-    for name, share in {"precision": 0.0, "f1": 0.5, "recall": 1.0}.items()
-    for average in ("", "_macro", "_micro", "_weighted")
+    name + suffix: overlap_metric(*costs, average)
+    for name, costs in OVERLAPS.items()
+    for suffix, average in AVERAGES.items()
 }
+
+
+def with_absent_classes(present: NDArray[np.bool_], coef: Floats, intercept: Floats) -> tuple[Floats, Floats]:
+    """A model of the classes present, as one of all. An absent one's score is their mean plus the log of the floor."""
+    each = np.zeros((len(present), coef.shape[1] + 1))
+    each[np.flatnonzero(present)[-len(coef) :]] = np.column_stack([coef, intercept])
+    each[~present] = each[present].mean(axis=0)
+    each[~present, -1] += log(PROBABILITY_FLOOR)
+    each = each if len(present) > 2 else np.diff(each, axis=0)
+    return each[:, :-1], each[:, -1]

@@ -2,6 +2,7 @@
 
 import inspect
 import reprlib
+import sys
 from collections.abc import Callable
 from functools import cache
 from html import escape
@@ -24,6 +25,12 @@ def not_fitted_error(model: object) -> NotFittedError:
     return for_sklearn_too(NotFittedError, message)
 
 
+def routing_is_on() -> bool:
+    """Whether the program has enabled scikit-learn's metadata routing."""
+    sklearn = sys.modules.get("sklearn")
+    return sklearn is not None and sklearn.get_config()["enable_metadata_routing"]
+
+
 @cache
 def _defaults(function: Callable[..., object]) -> dict[str, Any]:
     """The named arguments of a method, other than the data, with their defaults."""
@@ -42,10 +49,9 @@ def _one_line(value: object) -> str:
 
 def _request_setter(method: str) -> Callable[..., Any]:
     def set_request(self: "Estimator", **aliases: bool | str | None) -> "Estimator":
-        import sklearn
         from sklearn.utils.metadata_routing import UNCHANGED
 
-        if not sklearn.get_config()["enable_metadata_routing"]:
+        if not routing_is_on():
             raise RuntimeError("This method needs sklearn.set_config(enable_metadata_routing=True).")
         routing = self._get_metadata_request()
         request = getattr(routing, method)

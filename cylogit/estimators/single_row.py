@@ -12,6 +12,13 @@ from cylogit._input.sparse import is_sparse
 from cylogit._matrix.forms import Csr, Matrix
 
 
+def by_name(row: Any) -> dict[Any, Any] | None:
+    """A named tuple or a pandas Series as a dict; None for any other row."""
+    if hasattr(row, "_asdict"):
+        return row._asdict()
+    return row.to_dict() if hasattr(row, "to_dict") and len(row.shape) == 1 else None
+
+
 def read_row(row: Any, schema: Schema, owner_name: str) -> Matrix:
     """A matrix of one row. Labels that come with the values are checked against those in training."""
     if is_sparse(row) and row.ndim == 1:
@@ -22,25 +29,19 @@ def read_row(row: Any, schema: Schema, owner_name: str) -> Matrix:
     if isinstance(row, str | bytes | set) or not hasattr(row, "__len__") or (shape is not None and len(shape) != 1):
         found = type(row).__name__ if shape is None else f"shape {shape}"
         raise ValueError(f"predict_one takes one row: a 1-D array, a list or a dict; got {found}.")
-    if schema.columns is not None and hasattr(row, "_asdict"):  # a named tuple
-        row = row._asdict()
-    elif schema.columns is not None and hasattr(row, "to_dict"):  # a pandas Series
-        row = row.to_dict()
-    if schema.columns is None and isinstance(row, Mapping):
-        places, values = _positions(row, schema.n_features_in), list(row.values())
-    elif schema.has_categories or isinstance(row, Mapping):
-        places, values = schema.encode_row(row, owner_name)
-    else:
-        return read_features(_numbers(row).reshape(1, -1), schema, owner_name)
-    data = np.ascontiguousarray(_numbers(values), np.float64)
-    return Csr(data, np.array(places, np.int64), np.array([0, len(places)]), (1, schema.n_encoded))
-
-
-def _numbers(values: Any) -> Any:
-    numbers = read_numbers(values, "the row")
-    if numbers.ndim != 1:
-        raise ValueError(f"predict_one takes one row of numbers; got shape {numbers.shape}.")
-    return numbers
+    if not isinstance(row, Mapping):
+        if np.ndim(next(iter(row), 0)):
+            raise ValueError("predict_one takes one row, but got a list of rows.")
+        return read_features(row[None] if isinstance(row, np.ndarray) else [list(row)], schema, owner_name)
+    if schema.columns is not None:
+        if row.keys() != set(schema.columns):
+            schema.check_columns(list(row))
+        return read_features([[row[label] for label in schema.columns]], schema, owner_name)
+    places = np.array(_positions(row, schema.n_features_in), np.int64)
+    data = np.ascontiguousarray(read_numbers(list(row.values()), "the row"), np.float64)
+    if data.ndim != 1:
+        raise ValueError(f"predict_one takes one row of numbers; got shape {data.shape}.")
+    return Csr(data, places, np.array([0, len(places)]), (1, schema.n_encoded))
 
 
 def _positions(row: Mapping[Any, Any], width: int) -> list[int]:

@@ -1,4 +1,6 @@
 import warnings
+from copy import copy
+from functools import partial, update_wrapper
 
 import numpy as np
 import pandas as pd
@@ -15,7 +17,8 @@ import cylogit
 from cylogit import ConvergenceWarning, LogisticRegression, LogisticRegressionCV
 from cylogit._matrix import Problem
 from cylogit.estimators.folds import make_folds
-from cylogit.estimators.metrics import METRICS
+from cylogit.estimators.metrics import METRICS, Metric
+from cylogit.estimators.scoring import read_scoring
 
 no_warning = pytest.mark.filterwarnings("error")
 any_edge = pytest.mark.filterwarnings("ignore:The best C")
@@ -27,6 +30,19 @@ sklearn_1_9 = pytest.mark.skipif(
 X, y = make_data(p=12)
 weight = np.random.default_rng(1).uniform(0.5, 2, len(y))
 Cs = [1e-3, 10, 0.1]
+MADE = [
+    metrics.make_scorer(metrics.fbeta_score, beta=2, pos_label=1, zero_division=0),
+    metrics.make_scorer(metrics.recall_score, average="macro"),
+    metrics.make_scorer(metrics.roc_auc_score, response_method="predict_proba"),
+    metrics.make_scorer(metrics.log_loss, response_method="predict_proba", greater_is_better=False),
+]
+
+
+def unrecognised(scorer):
+    """A scorer, or its name, as one that cross-validation has to call."""
+    scorer = copy(metrics.get_scorer(scorer))
+    scorer._score_func = update_wrapper(partial(scorer._score_func), scorer._score_func)
+    return scorer
 
 
 def fit_sklearn(X, y, sample_weight=None, **options):
@@ -88,19 +104,81 @@ def test_folds_are_sklearn_s(seed):
 
 @any_edge
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.UndefinedMetricWarning")
-@pytest.mark.parametrize("name", METRICS)
+@pytest.mark.parametrize("name", [*METRICS, *MADE], ids=str)
 @pytest.mark.parametrize("trials", [None, 3])
 def test_own_metrics_match_sklearn_s_scorers(name, trials, monkeypatch):
     monkeypatch.setattr("cylogit.estimators.metrics.BLOCK_ENTRIES", 100)
     coarse, counts = X[:, :2].round(), y if trials is None else y + np.arange(len(y)) % 3
     own, theirs = (
         LogisticRegressionCV(Cs, scoring=scoring).fit(coarse, counts, weight, offset=X[:, 2].round(), trials=trials)
-        for scoring in (name, metrics.get_scorer(name))
+        for scoring in (name, unrecognised(name))
     )
     assert_allclose(own.scores_, theirs.scores_, atol=1e-12)
     assert_allclose(own.score(coarse, y, weight, offset=1), theirs.score(coarse, y, weight, offset=1), atol=1e-12)
+    counted = [model.score(coarse, counts, weight, offset=1, trials=trials) for model in (own, theirs)]
+    assert_allclose(*counted, atol=1e-12)
     with pytest.raises(ValueError, match="offset"):
         theirs.score(coarse, y)
+
+
+def test_only_scorers_that_equal_our_metrics_are_replaced():
+    def is_replaced(scorer):
+        return isinstance(read_scoring(scorer, np.arange(2), True), Metric)
+
+    names = [name for name in METRICS if name != "roc_auc_ovr_weighted"]
+    assert all(map(is_replaced, [*MADE, *map(metrics.get_scorer, names)]))
+    others = [
+        metrics.make_scorer(metrics.f1_score, pos_label=0),
+        metrics.make_scorer(metrics.f1_score, zero_division=1),
+        metrics.make_scorer(metrics.f1_score, greater_is_better=False),
+        metrics.make_scorer(metrics.balanced_accuracy_score, adjusted=True),
+        metrics.make_scorer(metrics.roc_auc_score),
+        metrics.make_scorer(metrics.roc_auc_score, response_method="predict_proba", max_fpr=0.1),
+        unrecognised("f1"),
+    ]
+    assert not any(map(is_replaced, others))
+
+
+@any_edge
+@pytest.mark.filterwarnings("ignore:.*(lack a class|ill-defined|not in classes)")
+@pytest.mark.parametrize("name", ["f1_macro", "recall_weighted", "matthews_corrcoef"])
+def test_own_metrics_on_a_rare_class_and_an_unseen_one(name):
+    X, y = make_data(3)
+    own, theirs = (LogisticRegressionCV(Cs, scoring=s).fit(X, np.r_[3, y[1:]]) for s in (name, unrecognised(name)))
+    assert_allclose(own.scores_, theirs.scores_, atol=1e-12)
+    assert_allclose(own.score(X, np.r_[-1, y[1:]]), theirs.score(X, np.r_[-1, y[1:]]), atol=1e-12)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_an_unseen_class_is_scored_at_the_floor(n_classes):
+    X, y = make_data(n_classes)
+    model = LogisticRegressionCV([1]).fit(X, y)
+    with pytest.warns(UserWarning, match="not in classes: 7.*2.2e-16"):
+        score = model.score(X, np.r_[7, y[1:]])
+    assert_allclose(400 * score, 399 * model.score(X[1:], y[1:]) + np.log(np.finfo(float).eps))
+
+
+@any_edge
+def test_a_scorer_gets_no_weights_unless_fit_did():
+    X, y = make_data(3)
+    options = {"Cs": Cs, "class_weight": {2: 0}}
+    model = LogisticRegressionCV(scoring=lambda model, X, y: model.score(X, y), **options).fit(X, y)
+    assert_array_equal(model.scores_, LogisticRegressionCV(Cs, scoring="accuracy").fit(X[y < 2], y[y < 2]).scores_)
+
+
+@any_edge
+def test_alphas_are_the_inverses_of_Cs():
+    alphas = [1e3, 49.0, 0.0]  # 1 / (1 / 49) is not 49
+    ours, expected = (
+        LogisticRegressionCV(alphas=alphas).fit(X, y),
+        LogisticRegressionCV([1e-3, 1 / 49, np.inf]).fit(X, y),
+    )
+    assert_array_equal(ours.scores_, expected.scores_)
+    assert ours.alphas_.tolist() == alphas and ours.alpha_ in alphas and ours.C_ == expected.C_
+    assert_allclose(expected.alphas_, alphas)
+    assert_array_equal(LogisticRegressionCV(alphas=3).fit(X, y).Cs_, LogisticRegressionCV(3).fit(X, y).Cs_)
+    averaged = LogisticRegressionCV(alphas=[30, 3], refit=False).fit(X, y)
+    assert_allclose(averaged.alpha_, np.take([30, 3], averaged.scores_[:, 0].argmax(axis=1)).mean())
 
 
 @any_edge
@@ -189,7 +267,7 @@ def test_the_default_grid_grows_until_its_edge_is_level():
 
 @any_edge
 @pytest.mark.parametrize("n_classes", [2, 3, 4])
-@pytest.mark.parametrize("scoring", ["neg_log_loss", metrics.get_scorer("neg_log_loss")])
+@pytest.mark.parametrize("scoring", ["neg_log_loss", unrecognised("neg_log_loss")])
 def test_class_missing_from_a_fold(n_classes, scoring):
     X, y = make_data(n_classes - 1) if n_classes > 2 else (make_data()[0], np.zeros(400, int))
     y = np.array(["a", "c", "d"], "U4")[y]
@@ -245,6 +323,8 @@ def test_threads_change_no_bit(form):
         ({}, {"groups": np.where(y, np.nan, 1)}, "missing"),
         ({"l1_ratios": []}, {}, "l1_ratios must"),
         ({"l1_ratios": [2]}, {}, "l1_ratios must"),
+        ({"alphas": [1, 2]}, {}, "only one of them"),
+        ({"scoring": metrics.f1_score}, {}, "make_scorer"),
         ({"rule": "min"}, {}, "rule must"),
         ({"scoring": "luck"}, {}, "not a valid scoring"),
         ({"scoring": lambda *_: np.nan}, {}, "No value of C has a score"),

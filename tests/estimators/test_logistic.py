@@ -103,8 +103,11 @@ def test_penalty_is_the_first_parameter_and_overrules_l1_ratio():
         ({"penalty_factor": [1, -1, 1]}, "negative.*x1"),
         ({"penalty_factor": {"age": 0}}, "names no feature with 'age'"),
         ({"bounds": 0}, "a pair"),
-        ({"bounds": ([0, 0, 2], 1)}, "bounds must hold.*x2"),
-        ({"bounds": (np.nan, 1)}, "bounds must hold"),
+        ({"bounds": ([0, 0, 2], 1)}, "lower must be at most upper.*x2"),
+        ({"bounds": (np.nan, 1)}, "neither NaN"),
+        ({"bounds": (np.inf, None)}, "must hold a finite number"),
+        ({"alpha": -1}, "alpha must"),
+        ({"alpha": 2, "C": 3}, "only one of them"),
         ({"bounds": (1, 2), "penalty_factor": np.inf}, "must hold 0"),
     ],
 )
@@ -183,3 +186,14 @@ def test_n_iter_is_in_the_unit_of_max_iter(max_iter):
 def test_separation_is_named(options):
     with pytest.warns(SeparationWarning, match="x0"):
         LogisticRegression(**options).fit(X, X[:, 0] > 0)
+
+
+@pytest.mark.parametrize(("alpha", "C"), [(4, 0.25), (0, np.inf)])
+def test_alpha_is_the_inverse_of_C(alpha, C):
+    ours, expected = (LogisticRegression(l1_ratio=0.5, **given).fit(X, y) for given in ({"alpha": alpha}, {"C": C}))
+    assert_allclose(ours.coef_, expected.coef_, rtol=0)
+
+
+def test_none_leaves_one_feature_s_bound_open():
+    ours, expected = (LogisticRegression(bounds=([1, low, low], None)).fit(X, y) for low in (None, -np.inf))
+    assert_allclose(ours.coef_, expected.coef_, rtol=0)

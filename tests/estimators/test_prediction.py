@@ -92,10 +92,11 @@ def test_score_and_log_loss(model, weight):
         model.score(X, np.arange(60) % 2)
 
 
-def test_log_loss_of_counts_is_that_of_repeated_rows():
-    model = model_of()
-    expected = model.log_loss(X[[0, 0, 0, 1, 1]], list("qqppp"))
-    assert model.log_loss(X[:2], [2, 0], trials=[3, 2]) == pytest.approx(expected)
+@pytest.mark.parametrize("method", ["score", "log_loss"])
+def test_scores_of_counts_are_those_of_repeated_rows(method):
+    score = getattr(model_of(), method)
+    expected = score(X[[0, 0, 0, 1, 1]], list("qqppp"), [1, 1, 1, 3, 3])
+    assert score(X[:2], [2, 0], [1, 3], trials=[3, 2]) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("form", [np.array, np.asfortranarray, sparse.csr_array, lambda X: np.ma.masked_invalid(X)])

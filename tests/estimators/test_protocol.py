@@ -133,9 +133,28 @@ def test_errors_and_warnings_are_sklearn_s_too_and_cross_processes():
 
 def test_set_params_is_all_or_nothing():
     model = LogisticRegression()
-    with pytest.raises(ValueError, match="Invalid parameter 'alpha'"):
-        model.set_params(C=2, alpha=1)
+    with pytest.raises(ValueError, match="Invalid parameter 'gamma'"):
+        model.set_params(C=2, gamma=1)
     assert model.C == 1
+
+
+@pytest.mark.filterwarnings("ignore:The best C")
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [(LogisticRegression, {}), (LogisticRegression, {"C": 0.1}), (LogisticRegressionCV, {"Cs": [0.1, 1]})],
+)
+def test_sklearn_s_own_parameters_are_taken_whole(kind, options):
+    parameters = getattr(linear_model, kind.__name__)(**options).get_params()
+    ours, plain = kind(**parameters).fit(X, y), kind(**options).fit(X, y)
+    assert_array_equal(ours.coef_, plain.coef_)
+    assert ours.score(X, y) == plain.score(X, y)
+
+
+@pytest.mark.parametrize("name", ["alpha", "alphas"])
+def test_a_pickle_without_a_newer_parameter_works(name):
+    model = (LogisticRegression() if name == "alpha" else LogisticRegressionCV()).fit(X, y)
+    delattr(model, name)
+    assert_array_equal(clone(pickle.loads(pickle.dumps(model))).fit(X, y).coef_, model.coef_)
 
 
 def test_display():

@@ -48,7 +48,7 @@ def test_strings_become_named_indicators(make):
     assert dense(X).tolist() == ENCODED
     assert schema.names == ["age", "city[Lima]", "city[Oslo]", "city[Rome]", "member"]
     assert schema.feature_names_in.tolist() == list(TABLE)
-    assert (schema.n_features_in, schema.n_encoded, schema.has_categories) == (3, 5, True)
+    assert (schema.n_features_in, schema.n_encoded, list(schema.levels)) == (3, 5, [1])
 
 
 def test_any_library_reads_against_a_schema_from_another(make):
@@ -131,20 +131,6 @@ def test_levels_of_other_types_survive_json():
 def test_a_damaged_schema_is_refused(damage):
     with pytest.raises(ValueError, match="damaged"):
         Schema.from_json(learn_features(pd.DataFrame(TABLE))[1].to_json() | damage)
-
-
-@pytest.mark.parametrize("drop_first", [False, True])
-def test_one_row_is_encoded_like_the_frame(drop_first):
-    frame = pd.DataFrame(TABLE)
-    X, schema = learn_features(frame, drop_first)
-    for row, expected in zip(frame.to_dict("records"), dense(X), strict=True):
-        for form in (dict(reversed(row.items())), list(row.values())):
-            places, values = schema.encode_row(form)
-            np.testing.assert_array_equal(np.bincount(places, values, schema.n_encoded), expected)
-    with pytest.raises(ValueError, match="'city' has the level 'Bern'"):
-        schema.encode_row([1, "Bern", True])
-    with pytest.raises(ValueError, match=r"now missing:\n- member"):
-        schema.encode_row({"age": 1, "city": "Rome"})
 
 
 def test_an_unseen_level_is_named(make):

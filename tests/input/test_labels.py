@@ -9,6 +9,7 @@ from sklearn.exceptions import DataConversionWarning
 
 from cylogit import _kernels
 from cylogit._input import read_labels, read_training
+from cylogit._input.batch import read_batch
 
 PICKS = np.array([1, 0, 2, 2, 0, 1, 1])
 WORDS = ["a rather long label, über sixteen bytes", "no", "yes"]
@@ -145,3 +146,12 @@ def test_arrow_strings_of_every_length_are_told_apart(build, layout, n_prefixes)
     numbers, distinct = _kernels.load("scan", build).number_texts(pa.chunked_array([whole[3:9], whole[:0], whole[9:]]))
     assert distinct == list(dict.fromkeys(column[3:]))
     assert [distinct[k] for k in numbers] == column[3:]
+
+
+@pytest.mark.parametrize("form", [list, lambda y: np.array(y, object), pd.Series])
+@pytest.mark.parametrize("missing", [None, np.nan])
+def test_a_missing_string_label_spoils_only_its_own_fit(form, missing):
+    y = form(["a", "b", "b", "a"] * 2 + [missing])
+    batch = read_batch(np.ones((9, 1)), y, np.arange(9) // 5, None, False)
+    np.testing.assert_array_equal(batch.y, [[0, 1, 1, 0] * 2 + [np.nan]])
+    assert batch.classes.tolist() == ["a", "b"]

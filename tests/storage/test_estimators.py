@@ -102,6 +102,20 @@ def test_a_wide_sgd_model_makes_a_small_file():
     assert file.tell() < 20_000
 
 
+def test_a_series_of_factors_or_bounds_still_goes_by_name():
+    frame, y = pd.DataFrame(np.eye(4)[:, :2], columns=["a", "b"]), [0, 1, 0, 1]
+    options = {"penalty_factor": pd.Series({"b": 1, "a": 50}), "bounds": (None, pd.Series({"b": 0.1, "a": 9}))}
+    for data in (frame, frame.to_numpy()):
+        (model := cylogit.LogisticRegression(**options).fit(data, y)).save(file := io.BytesIO())
+        np.testing.assert_array_equal(cylogit.load(file).fit(data, y).coef_, model.coef_)
+
+
+def test_timestamps_as_labels_come_back_as_datetimes():
+    labels = pd.Series(pd.to_datetime(["2020-01-01", "2020-02-01"], utc=True))
+    cylogit.LogisticRegression().fit([[0], [1]], labels).save(file := io.BytesIO())
+    assert cylogit.load(file).predict([[0], [1]]).tolist() == labels.tolist()
+
+
 def test_parameters_that_are_code_do_not_lose_the_model():
     def scorer(model, X, y):
         return -model.log_loss(X, y)
