@@ -18,12 +18,15 @@ Model = TypeVar("Model")
 FORMAT = "cylogit"
 VERSION = 1
 MANIFEST, ARRAYS = "model.json", "arrays.bin"
+SMALL = 1 << 16  # bytes; up to this, a copy in memory costs less than zipfile's many seeks in a real file
 
 
 def _is_path(source: Source) -> TypeGuard[str | os.PathLike[str]]:
-    if isinstance(source, io.TextIOBase) or not (isinstance(source, str | os.PathLike) or hasattr(source, "seek")):
+    if isinstance(source, (str, os.PathLike)):
+        return True
+    if isinstance(source, io.TextIOBase) or not hasattr(source, "seek"):
         raise TypeError(f"Expected a path or a binary file; got {type(source).__name__}.")
-    return isinstance(source, str | os.PathLike)
+    return False
 
 
 @contextmanager
@@ -53,6 +56,15 @@ def _replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
         raise
 
 
+def _write_archive(file: IO[bytes], manifest: str, encoder: Encoder) -> None:
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(MANIFEST), manifest)  # a bare ZipInfo has no date: equal models, equal files
+        member = zipfile.ZipInfo(ARRAYS)
+        member.file_size = encoder.n_bytes
+        with archive.open(member, "w") as arrays:
+            arrays.writelines(encoder.pieces)
+
+
 def write_model(destination: Source, estimator: str, state: dict[str, Any]) -> None:
     """Write a model's attributes. A parameter that cannot be stored gives way to a note that says so."""
     encoder, attributes, left_out = Encoder(), {}, []
@@ -66,12 +78,12 @@ def write_model(destination: Source, estimator: str, state: dict[str, Any]) -> N
             left_out.append(name)
     manifest = json.dumps({"format": FORMAT, "version": VERSION, "estimator": estimator, "attributes": attributes})
     opened: Any = _replacing(destination) if _is_path(destination) else nullcontext(destination)
-    with opened as file, zipfile.ZipFile(file, "w") as archive:
-        archive.writestr(zipfile.ZipInfo(MANIFEST), manifest)  # a bare ZipInfo has no date: equal models, equal files
-        member = zipfile.ZipInfo(ARRAYS)
-        member.file_size = encoder.n_bytes
-        with archive.open(member, "w") as arrays:
-            arrays.writelines(encoder.pieces)
+    with opened as file:
+        if encoder.n_bytes < SMALL:
+            _write_archive(buffer := io.BytesIO(), manifest, encoder)
+            file.write(buffer.getbuffer())
+        else:
+            _write_archive(file, manifest, encoder)
     if left_out:
         message = (
             f"The model was saved without {' and '.join(left_out)}, since a file holds no code. The loaded model "
@@ -80,12 +92,12 @@ def write_model(destination: Source, estimator: str, state: dict[str, Any]) -> N
         warn(UserWarning(message))
 
 
-def _read_member(archive: zipfile.ZipFile, name: str, file_size: int) -> bytes:
-    """A member's bytes, which zipfile checks against their CRC. None is larger than the file."""
+def _member(archive: zipfile.ZipFile, name: str, file_size: int) -> zipfile.ZipInfo:
+    """A member that is no larger than the file."""
     member = archive.getinfo(name)
     if member.compress_type != zipfile.ZIP_STORED or not member.file_size == member.compress_size <= file_size:
         raise ValueError(f"{name} is compressed, or its size is wrong")
-    return archive.read(member)
+    return member
 
 
 def read_model(source: Source, build: Callable[[str, dict[str, Any]], Model]) -> Model:
@@ -94,15 +106,19 @@ def read_model(source: Source, build: Callable[[str, dict[str, Any]], Model]) ->
     file: Any
     with open(source, "rb") if _is_path(source) else nullcontext(source) as file:
         file_size = file.seek(0, os.SEEK_END)
+        if file_size < SMALL:
+            file.seek(0)
+            file = io.BytesIO(file.read())
         try:
             with zipfile.ZipFile(file) as archive:
-                manifest = json.loads(_read_member(archive, MANIFEST, file_size))
+                manifest = json.loads(archive.read(_member(archive, MANIFEST, file_size)))
                 version = manifest["version"]
                 if manifest["format"] != FORMAT or type(version) is not int or version < 1:
                     raise ValueError("its format is not cylogit's")
                 if version <= VERSION:
-                    decoder = Decoder(_read_member(archive, ARRAYS, file_size))
-                    attributes = {name: decoder.decode(value) for name, value in manifest["attributes"].items()}
+                    with archive.open(member := _member(archive, ARRAYS, file_size)) as arrays:
+                        decoder = Decoder(arrays, member.file_size)
+                        attributes = {name: decoder.decode(value) for name, value in manifest["attributes"].items()}
                     decoder.check_all_read()
                     return build(manifest["estimator"], attributes)
         except MemoryError:

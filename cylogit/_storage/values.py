@@ -3,9 +3,11 @@
 import datetime
 import decimal
 import math
+import operator
 import re
 from collections.abc import Callable
-from typing import Any
+from functools import lru_cache
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,16 +23,22 @@ _FROM_TEXT: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] =
     "decimal": (decimal.Decimal, str, decimal.Decimal),
 }
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
-_PLAIN_DTYPE = re.compile(r"[<|][biufSUMm][1-9]\d*(\[\w+\])?")
 _SMALLEST_SPARSE = 256  # items
+_PIECE = 1 << 18  # bytes
 
 
 class UnstorableError(TypeError):
     """A value has no form in the file."""
 
 
-def _position_type(size: int) -> str:
-    return "<u4" if size < 2**32 else "<u8"
+@lru_cache(maxsize=64)
+def _stored_type(name: str) -> np.dtype[Any] | None:
+    """The little-endian type of that name, if an array in the file may have it."""
+    return np.dtype(name) if re.fullmatch(r"[<|][biufSUMm][1-9]\d*(\[\w+\])?", name) else None
+
+
+def _position_type(size: int) -> np.dtype[Any]:
+    return np.dtype("<u4" if size < 2**32 else "<u8")
 
 
 class Encoder:
@@ -76,9 +84,9 @@ class Encoder:
                 "items": self.encode(array.ravel().tolist()),
             }
         flat = np.ascontiguousarray(array, dtype=array.dtype.newbyteorder("<")).ravel()
-        if not _PLAIN_DTYPE.fullmatch(flat.dtype.str):
+        if _stored_type(name := flat.dtype.str) is None:
             raise UnstorableError(f"an array of type {array.dtype}")
-        record = {"type": "array", "dtype": flat.dtype.str, "shape": shape, "start": self.n_bytes}
+        record = {"type": "array", "dtype": name, "shape": shape, "start": self.n_bytes}
         if flat.size >= _SMALLEST_SPARSE and flat.itemsize in (4, 8):
             is_set = flat.view(f"u{flat.itemsize}") != 0  # by bits, so that -0.0 is kept
             if 2 * np.count_nonzero(is_set) < flat.size:
@@ -97,22 +105,17 @@ class Encoder:
 class Decoder:
     """The inverse of Encoder. It builds nothing but the types named here."""
 
-    def __init__(self, array_bytes: bytes) -> None:
-        self._bytes = array_bytes
-        self._unread = len(array_bytes)
-        self._spans: list[tuple[int, int]] = []
+    def __init__(self, arrays: IO[bytes], n_bytes: int) -> None:
+        self._arrays, self._n_bytes, self._position = arrays, n_bytes, 0
 
     def check_all_read(self) -> None:
-        """The arrays must cover the bytes, with no gap and no overlap."""
-        spans = sorted(self._spans)
-        if [start for start, _ in spans] + [len(self._bytes)] != [0] + [end for _, end in spans]:
-            raise ValueError("the arrays do not line up with their bytes")
+        """Reading the last byte is also what makes the archive check its CRC."""
+        if self._position != self._n_bytes:
+            raise ValueError("the arrays do not cover their bytes")
 
     def decode(self, value: Any) -> Any:
-        if isinstance(value, list):
-            return [self.decode(item) for item in value]
-        if not isinstance(value, dict):
-            return value
+        if type(value) is not dict:
+            return list(map(self.decode, value)) if type(value) is list else value
         match kind := value["type"]:
             case "array":
                 return self._array(value)
@@ -138,25 +141,31 @@ class Decoder:
         return _FROM_TEXT[kind][2](value["text"])
 
     def _array(self, record: dict[str, Any]) -> NDArray[Any]:
-        shape, start = record["shape"], record["start"]
-        if not _PLAIN_DTYPE.fullmatch(record["dtype"]) or not all(type(n) is int and n >= 0 for n in shape):
-            raise ValueError("an array's type or shape is not valid")
-        dtype, size = np.dtype(record["dtype"]), math.prod(shape)
+        dtype, shape = _stored_type(record["dtype"]), record["shape"]
+        size = math.prod(map(operator.index, shape))
+        if dtype is None or record["start"] != self._position:
+            raise ValueError("an array's type or start is not valid")
         if "nonzeros" not in record:
-            return self._take(dtype, size, start).astype(dtype.newbyteorder("=")).reshape(shape)
-        positions = self._take(np.dtype(_position_type(size)), record["nonzeros"] + 1, start)
+            return self._take(dtype, size).reshape(shape)
+        positions = self._take(_position_type(size), record["nonzeros"] + 1)
         if positions[-1] != size or dtype.itemsize > 8:  # the size is stated twice, so no one fault can inflate it
             raise ValueError("a sparse array's shape does not match its data")
-        flat = np.zeros(size, dtype.newbyteorder("="))
-        flat[positions[:-1]] = self._take(dtype, record["nonzeros"], start + positions.nbytes)
+        values = self._take(dtype, record["nonzeros"])
+        flat = np.zeros(size, values.dtype)
+        flat[positions[:-1]] = values
         return flat.reshape(shape)
 
-    def _take(self, dtype: np.dtype[Any], count: int, start: int) -> NDArray[Any]:
-        self._unread -= count * dtype.itemsize
-        if count < 0 or self._unread < 0:
+    def _take(self, dtype: np.dtype[Any], count: int) -> NDArray[Any]:
+        """The next items, read in pieces that stay in the cache on their way through the CRC."""
+        n_bytes = count * dtype.itemsize
+        self._position += n_bytes
+        if self._position > self._n_bytes:
             raise ValueError("the arrays need more bytes than the file holds")
-        self._spans.append((start, start + count * dtype.itemsize))
-        return np.frombuffer(self._bytes, dtype, count, start)
+        memory = np.empty(n_bytes, np.uint8).data
+        for start in range(0, n_bytes, _PIECE):
+            memory[start : start + _PIECE] = self._arrays.read(min(_PIECE, n_bytes - start))
+        items = np.frombuffer(memory, dtype)
+        return items if dtype.isnative else items.astype(dtype.newbyteorder())
 
 
 def _random_source(kind: str, state: dict[str, Any]) -> Any:
