@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from sklearn import linear_model
+from sklearn.metrics import cohen_kappa_score, fbeta_score, make_scorer
 from sklearn.model_selection import GridSearchCV
 
 import cylogit
@@ -56,7 +57,9 @@ def comparisons(data_folder: Path | None) -> Iterator[Comparison]:
     yield _compare("500 x 10", *small, RIDGE)
     yield _compare("500 x 10, ROC area", *small, RIDGE, scoring="roc_auc")
     yield _compare("500 x 10, F1", *small, RIDGE, scoring="f1")
-    yield _compare("500 x 10, a scorer of scikit-learn's", *small, RIDGE, scoring="matthews_corrcoef")
+    yield _compare("500 x 10, Matthews correlation", *small, RIDGE, scoring="matthews_corrcoef")
+    yield _compare("500 x 10, make_scorer of F2", *small, RIDGE, scoring=make_scorer(fbeta_score, beta=2))
+    yield _compare("500 x 10, a scorer that is not built in", *small, RIDGE, scoring=make_scorer(cohen_kappa_score))
     yield _compare("500 x 10, elastic net", *small, [{"solver": "saga"}], l1_ratios=[0.5, 1], Cs=SPARSE_GRID * 10)
     yield _compare("5,000 x 50", *correlated(5000, 50), RIDGE + IN_TWO_JOBS)
     yield _compare("5,000 x 50, lasso", *correlated(5000, 50), LASSO, l1_ratios=[1], Cs=SPARSE_GRID)

@@ -51,5 +51,7 @@ def comparisons(data_folder: Path | None) -> Iterator[Comparison]:
         yield _compare(f"{size}, pandas", pd.DataFrame(X, columns=names), pd.Series(y))
         yield _compare(f"{size}, Polars", pl.DataFrame(X, schema=names), pl.Series(y))
         yield _compare(f"{size}, CSR", sparse.csr_array(X * (X > 1)), y)
+        yield _compare(f"{size}, CSC", sparse.csc_array(X * (X > 1)), y)
+        yield _compare(f"{size}, lists", X.tolist(), y.tolist())
         yield _compare(f"{size}, lasso", X, y, l1_ratio=1, C=50 / n)
         yield _compare(f"{size}, 3 classes", *correlated(n, p, classes=3))

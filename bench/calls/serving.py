@@ -1,5 +1,6 @@
 """Prediction, scoring, saving and loading, beside scikit-learn with the same coefficients."""
 
+import pickle
 import tempfile
 from collections.abc import Iterator
 from functools import partial
@@ -54,6 +55,12 @@ def _arrays(X: Any) -> Iterator[Comparison]:
     yield _same_call("Fortran order", two, "predict_proba", np.asfortranarray(X))
     yield _same_call("float32", two, "predict_proba", X.astype(np.float32))
     yield _same_call("10 classes", ten, "predict_proba", X)
+    yield _same_call("10 classes, Fortran order", ten, "predict_proba", np.asfortranarray(X))
+    yield _same_call("lists, 10,000 rows", two, "predict_proba", X[:10_000].tolist())
+    for form in ("csr", "csc", "coo"):
+        thinned = sparse.csr_array(X[:200_000] * (X[:200_000] > 1)).asformat(form)
+        yield _same_call(f"{form.upper()}, 200,000 x {N_FEATURES}", two, "predict_proba", thinned)
+    yield _same_call(f"{len(X):,} string labels", words, "predict", X)
     for method in ("decision_function", "predict_log_proba", "predict"):
         yield _same_call(f"{len(X):,} rows", two, method, X)
     X = X[:100_000]
@@ -65,6 +72,15 @@ def _arrays(X: Any) -> Iterator[Comparison]:
         partial(words[0].log_loss, X, y),
     )
     yield from _files(f"{N_FEATURES} features", two)
+    ours, theirs = (partial(lambda model: pickle.loads(pickle.dumps(model)), model) for model in two)
+    yield _compare(f"pickle and unpickle, {N_FEATURES} features", theirs, ours)
+
+
+def _wide(rng: np.random.Generator) -> Iterator[Comparison]:
+    X = rng.normal(size=(5000, 1000))
+    ten = _fitted(X, range(10))
+    yield _same_call("5,000 x 1,000, 10 classes", ten, "predict_proba", X)
+    yield _same_call("5,000 x 1,000, 10 classes, Fortran order", ten, "predict_proba", np.asfortranarray(X))
 
 
 def _frames(X: Any) -> Iterator[Comparison]:
@@ -91,10 +107,12 @@ def _hashed(rng: np.random.Generator) -> Iterator[Comparison]:
     for rows in (1, n_rows):
         yield _same_call(f"CSR, {rows:,} x 2^20", models, "predict_proba", X[:rows])
     yield from _files("2^20 features, 4% nonzero", models)
+    models[0].coef_ = models[1].coef_ = rng.normal(size=(1, N_HASHED))
+    yield from _files("2^20 features, all nonzero", models)
 
 
 def _files(task: str, models: tuple[Any, Any]) -> Iterator[Comparison]:
-    """To replace a file, `save` waits for the disk, and joblib does not."""
+    """To replace a file, `save` waits for the disk, and joblib does not. Nor does joblib keep a checksum."""
     saves = partial(joblib.dump, models[1]), models[0].save
 
     def afresh(save: Any, path: Path) -> None:
@@ -113,5 +131,6 @@ def comparisons(data_folder: Path | None) -> Iterator[Comparison]:
     rng = np.random.default_rng(0)
     X = rng.normal(size=(1_000_000, N_FEATURES))
     yield from _arrays(X)
+    yield from _wide(rng)
     yield from _frames(X)
     yield from _hashed(rng)

@@ -9,6 +9,7 @@ from cylogit._input.arrays import READ_IN_PLACE, check_two_dimensional, read_num
 from cylogit._input.frames import is_frame, learn_frame, read_frame, read_rows
 from cylogit._input.schema import Schema, unnamed
 from cylogit._input.sparse import is_sparse, read_sparse
+from cylogit._kernels import scan
 from cylogit._matrix.forms import Csr, Floats, Matrix
 from cylogit._matrix.sharded import Each, Sharded, compute_all, map_blocks
 
@@ -36,6 +37,8 @@ def read_features(X: Any, schema: Schema, owner_name: str, n_jobs: int | None = 
 def _read_matrix(X: Any, n_jobs: int | None) -> Matrix:
     if type(X) is np.ndarray and X.ndim == 2 and X.dtype in READ_IN_PLACE and X.flags.aligned:
         return X
+    if type(X) is list and (rows := scan.stack_lists(X)) is not None:
+        return rows
     if is_sparse(X):
         return read_sparse(X, n_jobs)
     array = read_numbers(X, "X")

@@ -100,10 +100,10 @@ def _narwhals() -> ModuleType:
 
 def _read_column(native: Any, label: str, is_categorical: bool) -> Column:
     """`is_categorical` makes it a column of categories, whatever its type."""
-    if numbered := number_series(native):
-        return numbered
     if not is_categorical and (values := plain_numbers(native)) is not None:
         return read_numbers(values, "X")
+    if numbered := number_series(native):
+        return numbered
     series = _narwhals().from_native(native, series_only=True)
     if is_categorical:
         return _read_objects(np.fromiter(series.to_list(), object), label, is_categorical)

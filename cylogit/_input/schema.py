@@ -41,6 +41,9 @@ class Schema:
     levels: Mapping[int, tuple[Level, ...]] = field(default_factory=dict, hash=False)  # by the column's position
     drop_first: bool = False  # whether each first level is the reference, with no indicator
 
+    def __reduce__(self) -> tuple[Any, ...]:  # without the cached properties
+        return Schema, (self.n_features_in, self.columns, self.levels, self.drop_first)
+
     @property
     def feature_names_in(self) -> NDArray[np.object_] | None:
         """The column labels, if they are all strings."""

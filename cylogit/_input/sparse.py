@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from cylogit._config import thread_count
 from cylogit._input.arrays import check_two_dimensional, read_numbers
 from cylogit._kernels import scan
-from cylogit._matrix.forms import Csr
+from cylogit._matrix.forms import Csr, Floats
 
 BROKEN_POINTERS, OUT_OF_RANGE, DUPLICATES, NOT_ALL_ONES = 1, 2, 4, 8  # what scan.check_compressed finds
 INDEX_TYPES = frozenset({np.dtype(np.int32), np.dtype(np.int64)})
@@ -30,7 +30,7 @@ def read_sparse(X: Any, n_jobs: int | None = None) -> Csr:
     if shape[1] >= 1 << 31:
         raise ValueError(f"Sparse X must have fewer than 2^31 columns; got {shape[1]}.")
     if X.format != "csr":
-        _check_before_conversion(X, n_jobs)
+        _check_structure(X, n_jobs)
         X = X.tocsr()
     data = X.data
     if data.dtype not in VALUE_TYPES or not data.flags.c_contiguous or not data.flags.aligned:
@@ -44,6 +44,16 @@ def read_sparse(X: Any, n_jobs: int | None = None) -> Csr:
     if len(data) != (count := indptr[-1]):
         data, indices = data[:count], indices[:count]
     return Csr(data, indices, indptr, shape, not findings & NOT_ALL_ONES)
+
+
+def product_in_place(X: Any, coef: Floats, n_jobs: int | None) -> Floats | None:
+    """X @ coef.T for CSC or COO floats, which costs far less than turning them into CSR. None for any other X."""
+    if not is_sparse(X) or X.format not in ("csc", "coo") or X.dtype not in VALUE_TYPES:
+        return None
+    if X.shape[1:] != coef.shape[1:]:
+        return None
+    _check_structure(X, n_jobs)
+    return (X @ coef.T).reshape(X.shape[0], len(coef))
 
 
 def _broken(X: Any, reason: str) -> ValueError:
@@ -82,8 +92,8 @@ def _check_range(X: Any, indices: NDArray[Any], size: int) -> None:
             raise _broken(X, f"its indices must lie in [0, {size}), but index {extreme} is out of range")
 
 
-def _check_before_conversion(X: Any, n_jobs: int | None) -> None:
-    """SciPy's conversions trust the structure, and would read or write outside a broken one."""
+def _check_structure(X: Any, n_jobs: int | None) -> None:
+    """SciPy's conversions and products trust the structure, and would read or write outside a broken one."""
     n_rows, n_columns = X.shape
     if X.format == "csc":
         _check_compressed(X, (n_columns, n_rows), None, n_jobs)

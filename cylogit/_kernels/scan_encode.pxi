@@ -1,4 +1,28 @@
-# A frame's columns as compressed sparse rows.
+# Nested lists as an array, and a frame's columns as compressed sparse rows.
+
+
+def stack_lists(list rows):
+    """Lists of Python floats and integers, all of one length, as a float64 matrix; None for anything else."""
+    if not rows or type(rows[0]) is not list:
+        return None
+    cdef cnp.npy_intp shape[2]
+    shape[0], shape[1] = len(rows), len(<list> rows[0])
+    for row in rows:
+        if type(row) is not list or len(<list> row) != shape[1]:
+            return None
+    cdef cnp.ndarray matrix = cnp.PyArray_EMPTY(2, shape, cnp.NPY_FLOAT64, 0)
+    cdef double* entry = <double*> cnp.PyArray_DATA(matrix)
+    try:
+        for row in rows:
+            for value in <list> row:
+                if type(value) is not float and type(value) is not int:
+                    return None
+                entry[0] = value
+                entry += 1
+    except OverflowError:
+        return None
+    return matrix
+
 
 cdef struct Source:
     const void* vector

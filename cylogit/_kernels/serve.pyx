@@ -16,6 +16,7 @@ cdef enum:
     BLOCK_SCORES = 2048  # scores in a block, which stays in the first cache until its link is done
     TILE_VALUES = 2048
     COLUMNS_A_TILE = 8
+    COLUMNS_A_PRODUCT = 24  # with several outputs, fewer leave the time to loading and storing the scores
     FEW_ROWS = 8
     AHEAD = 512  # how many values ahead to prefetch
     FEATURES_A_PART = 16384
@@ -232,8 +233,8 @@ cdef void plan(Job* job) noexcept nogil:
         job.route = COLUMN_TILES if 0 < X.row_stride < X.column_stride else ROW_TILES
     job.score_pitch = n_outputs if n_outputs == 1 or job.route == ROW_BY_ROW else round_up(n_outputs, LANES)
     if job.route == COLUMN_TILES:  # long pieces of column, for the prefetcher, but at least two blocks
-        job.block_rows = round_up(min(X.n_rows // 2, max(16 * BLOCK_SCORES // job.score_pitch, 32), BLOCK_SCORES), 8)
-        job.tile_rows = max(COLUMNS_A_TILE, TILE_VALUES // job.block_rows)
+        job.block_rows = round_up(min(X.n_rows // 2, max(4 * BLOCK_SCORES // job.score_pitch, 32), BLOCK_SCORES), 8)
+        job.tile_rows = max(COLUMNS_A_TILE if n_outputs == 1 else COLUMNS_A_PRODUCT, TILE_VALUES // job.block_rows)
         job.tile_size = job.tile_rows * job.block_rows
     else:
         job.block_rows = round_up(min(X.n_rows, max(BLOCK_SCORES // job.score_pitch, 1),

@@ -12,7 +12,7 @@ from cylogit._input.arrays import is_dask, read_numbers
 from cylogit._input.labels import unknown_labels_error
 from cylogit._input.lazy import check_lazy_columns, mean_of_blocks, predict_blocks
 from cylogit._input.schema import unnamed
-from cylogit._input.sparse import is_sparse
+from cylogit._input.sparse import is_sparse, product_in_place, read_sparse
 from cylogit._input.truth import read_truth
 from cylogit._kernels import serve
 from cylogit._matrix.forms import Floats, Matrix
@@ -95,15 +95,23 @@ class LinearClassifier(Estimator):
 
     def _predict(self, X: Any, offset: Any, output: int, threshold: float = 0.5, one_row: bool = False) -> NDArray[Any]:
         coef, intercept = self._coefficients()
-        schema, name = self._schema_for(coef), type(self).__name__
-        X = read_row(X, schema, name) if one_row else read_features(X, schema, name, self.n_jobs)
+        schema, name, product = self._schema_for(coef), type(self).__name__, None
+        if one_row:
+            matrix = read_row(X, schema, name)
+        elif type(X) is np.ndarray or schema.levels or (product := product_in_place(X, coef, self.n_jobs)) is None:
+            matrix = read_features(X, schema, name, self.n_jobs)
+        else:
+            matrix = product[:, :0]
         if offset is not None:
-            offset = read_offset(offset, X.shape[0], max(2, len(coef)))
+            offset = read_offset(offset, matrix.shape[0], max(2, len(coef)))
         elif self._uses_offset:
             raise ValueError(_NEEDS_OFFSET)
-        result, finite = serve.predict(X, coef, intercept, offset, output, threshold, self._count_threads)
+        used = coef
+        if product is not None:  # no column is left to multiply
+            used, offset = coef[:, :0], product if offset is None else product + offset.reshape(product.shape)
+        result, finite = serve.predict(matrix, used, intercept, offset, output, threshold, self._count_threads)
         if not finite:
-            raise _why_not_finite(X, coef, intercept, schema)
+            raise _why_not_finite(matrix if product is None else read_sparse(X), coef, intercept, schema)
         return result
 
     def _for_workers(self, X: Any, offset: Any) -> "LinearClassifier":
@@ -225,7 +233,7 @@ class LinearClassifier(Estimator):
             probability = None
         if probability is not None:
             return probability
-        if self._schema_for(self._coefficients()[0]).columns and (named := by_name(row)) is not None:
+        if self._schema is not None and self._schema.columns and (named := by_name(row)) is not None:
             return self.predict_one(named, offset)
         offset = np.reshape(offset, (1, -1)) if np.ndim(offset) else offset
         (each,) = self._predict(row, offset, serve.PROBABILITIES, one_row=True)

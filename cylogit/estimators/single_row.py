@@ -16,7 +16,7 @@ def by_name(row: Any) -> dict[Any, Any] | None:
     """A named tuple or a pandas Series as a dict; None for any other row."""
     if hasattr(row, "_asdict"):
         return row._asdict()
-    return row.to_dict() if hasattr(row, "to_dict") and len(row.shape) == 1 else None
+    return row.to_dict() if hasattr(row, "to_dict") and len(getattr(row, "shape", ())) == 1 else None
 
 
 def read_row(row: Any, schema: Schema, owner_name: str) -> Matrix:
@@ -29,18 +29,19 @@ def read_row(row: Any, schema: Schema, owner_name: str) -> Matrix:
     if isinstance(row, str | bytes | set) or not hasattr(row, "__len__") or (shape is not None and len(shape) != 1):
         found = type(row).__name__ if shape is None else f"shape {shape}"
         raise ValueError(f"predict_one takes one row: a 1-D array, a list or a dict; got {found}.")
+    if schema.columns is not None:
+        row = by_name(row) or row
+    values = list(row.values() if isinstance(row, Mapping) else row)
+    if any(isinstance(value, list | np.ndarray) and np.ndim(value) for value in values):
+        raise ValueError("predict_one takes one row, with one value for each column.")
     if not isinstance(row, Mapping):
-        if np.ndim(next(iter(row), 0)):
-            raise ValueError("predict_one takes one row, but got a list of rows.")
-        return read_features(row[None] if isinstance(row, np.ndarray) else [list(row)], schema, owner_name)
+        return read_features(row[None] if isinstance(row, np.ndarray) else [values], schema, owner_name)
     if schema.columns is not None:
         if row.keys() != set(schema.columns):
             schema.check_columns(list(row))
         return read_features([[row[label] for label in schema.columns]], schema, owner_name)
     places = np.array(_positions(row, schema.n_features_in), np.int64)
-    data = np.ascontiguousarray(read_numbers(list(row.values()), "the row"), np.float64)
-    if data.ndim != 1:
-        raise ValueError(f"predict_one takes one row of numbers; got shape {data.shape}.")
+    data = read_numbers(values, "the dict's values").astype(float)
     return Csr(data, places, np.array([0, len(places)]), (1, schema.n_encoded))
 
 

@@ -289,3 +289,24 @@ def test_onnx_export(model):
     labels, probabilities = session.run(None, {"X": rows})
     assert labels.tolist() == model.predict(rows).tolist()
     assert_allclose(probabilities, model.predict_proba(rows), atol=1e-6)
+
+
+@pytest.mark.parametrize("form", [sparse.csc_array, sparse.csc_matrix, sparse.coo_array, sparse.coo_matrix])
+@pytest.mark.parametrize("n_rows", [0, 1, 60])
+def test_sparse_columns_and_coordinates_are_multiplied_in_place(model, form, n_rows):
+    rows, n_classes = X[:n_rows].astype(np.float32), len(model.classes_)
+    offset = np.ones((n_rows, n_classes)).cumsum(axis=1)
+    for options in ({}, {"offset": offset}):
+        assert_allclose(model.predict_proba(form(rows), **options), model.predict_proba(rows, **options), rtol=1e-12)
+
+
+@pytest.mark.parametrize("form", [sparse.csc_array, sparse.coo_array])
+def test_bad_sparse_columns_and_coordinates_are_named(model, form):
+    with pytest.raises(ValueError, match="has 2 features"):
+        model.predict(form(X[:, :2]))
+    with pytest.raises(ValueError, match=r"NaN.* row 0, column 1"):
+        model.predict(form([[1, np.nan, 0]]))
+    broken = form(np.ones((2, 3)))
+    (broken.indices if broken.format == "csc" else broken.row)[-1] = 10**8
+    with pytest.raises(ValueError, match="out of range"):
+        model.predict(broken)

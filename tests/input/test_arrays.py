@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from cylogit._input import Schema, non_finite_error, parameters, read_features, read_training
+from cylogit._input.features import learn_features
 
 X = np.arange(12.0).reshape(4, 3)
 Y = [0, 1, 1, 0]
@@ -142,3 +143,8 @@ def test_parameter_checks():
         parameters.choice("rule", [], {"best"})
     with pytest.raises(ValueError, match="shuffle must be True or False"):
         parameters.flag("shuffle", "no")
+
+
+@pytest.mark.parametrize("rows", [[[1.5, 2], [-3, 2**60]], [[1.5, 2], (3, True)], [[np.float32(2), 1.0]], [[], []]])
+def test_nested_lists_are_read_as_numpy_reads_them(rows):
+    np.testing.assert_array_equal(learn_features(rows)[0], np.array(rows, float), strict=True)
