@@ -12,6 +12,7 @@ from cylogit._matrix.sharded import Sharded, add_parts, cut_like, sum_blocks
 Total = TypeVar("Total")
 
 _BLOCK_ENTRIES = 2**17  # a megabyte, which stays in cache between NumPy calls
+_THREADED, _WORTH_BLAS = 5e3, 1e9  # multiplications: BLAS wakes its threads above one, and pays above the other
 _SPARSE_SHARE = 0.1  # fuller blocks are quicker as dense arrays
 
 
@@ -88,7 +89,7 @@ def _in_kernels(Z: Floats) -> Any:
 
 def times(Z: Any, vectors: Floats) -> Floats:
     """Z @ vectors, for a `design` and a matrix."""
-    if isinstance(Z, np.ndarray) and Z.size and vectors.size:
+    if isinstance(Z, np.ndarray) and _THREADED < len(Z) * vectors.size < _WORTH_BLAS:
         return _in_kernels(Z).product(np.ascontiguousarray(vectors, float))
     return Z @ vectors
 
@@ -110,6 +111,27 @@ def gram(Z: Any, weight: Floats) -> Floats:
 def row_weights(block: Problem) -> Floats:
     """Each row's weight, 1 if none was given."""
     return np.ones(len(block.y)) if block.weight is None else block.weight
+
+
+def weight_and_count(problem: Problem) -> tuple[float, int]:
+    """The sum of the weights, and the number of rows whose weight is positive."""
+    X: Any = problem.X
+    if isinstance(X, Sharded) and X.summary:
+        return float(X.summary.class_totals.sum()), int(X.summary.class_rows.sum())
+    if problem.weight is None:
+        return len(problem.y), len(problem.y)
+    return float(problem.weight.sum()), int(np.count_nonzero(problem.weight))
+
+
+def total_weight(problem: Problem) -> float:
+    """The sum of the rows' weights."""
+    return weight_and_count(problem)[0]
+
+
+def mean_weight(problem: Problem) -> float:
+    """The size of one row's part in the loss."""
+    weight, n_rows = weight_and_count(problem)
+    return weight / n_rows
 
 
 def class_shares(block: Problem) -> Floats:

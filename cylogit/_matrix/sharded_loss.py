@@ -106,14 +106,6 @@ def make_loss(
     return make_row_loss(problem, fit_intercept, n_threads, heartbeat, center)
 
 
-def total_weight(problem: Problem) -> float:
-    """The sum of the rows' weights."""
-    X: Any = problem.X
-    if isinstance(X, Sharded) and X.summary:
-        return X.summary.class_totals.sum()
-    return len(problem.y) if problem.weight is None else problem.weight.sum()
-
-
 def column_moments(loss: exact.RowLoss | ShardedLoss) -> tuple[Floats, Floats]:
     """The weighted sums of each column of X - center, and of its squares."""
     if isinstance(loss, ShardedLoss):
@@ -185,13 +177,13 @@ def _stack(matrices: Any) -> Matrix:
 
 
 def describe_block(block: Problem) -> Summary | None:
-    """A block's own summary, or None if no row counts. The center of sparse rows comes as its columns and values."""
+    """A block's own summary, or None if no row counts. The center comes as its nonzero columns and their values."""
     loss = make_row_loss(block, True, 1)
     if not loss.n_rows:
         return None
     X, center = block.X, loss.center
     return Summary(
-        (np.flatnonzero(center), center[center != 0]) if isinstance(X, Csr) else center,  # type: ignore[arg-type]
+        (np.flatnonzero(center), center[center != 0]),  # type: ignore[arg-type]
         loss.class_totals,
         np.bincount(loss.y.astype(np.intp), minlength=block.n_classes).astype(float),
         loss.mean_offset,
@@ -202,15 +194,14 @@ def describe_block(block: Problem) -> Summary | None:
 
 
 def join_summaries(summaries: list[Summary], n_columns: int) -> Summary:
-    """The center is the blocks' median, by their rows. Sparse blocks can center only the columns that they all fill."""
+    """The center is the median of the blocks' own, weighted by their rows."""
     centers, totals, class_rows, offsets, *sums = zip(*summaries, strict=True)
-    columns = np.arange(n_columns)
-    for center in centers:
-        if isinstance(center, tuple):
-            columns = np.intersect1d(columns, center[0], assume_unique=True)
-    typical = [c[1][c[0].searchsorted(columns)] if isinstance(c, tuple) else c[columns] for c in centers]
+    columns = np.unique(np.concatenate([own_columns for own_columns, _ in centers]))
+    typical = np.zeros((len(centers), len(columns)))
+    for row, (own_columns, values) in zip(typical, centers, strict=True):
+        row[columns.searchsorted(own_columns)] = values
     n_rows, center = np.sum(class_rows, axis=1), np.zeros(n_columns)
-    center[columns] = _medians(np.array(typical), n_rows)
+    center[columns] = _medians(typical, n_rows)
     offset = float(_medians(np.array(offsets)[:, None], n_rows)[0])
     return Summary(center, np.sum(totals, axis=0), np.sum(class_rows, axis=0), offset, *map(sum, sums))
 

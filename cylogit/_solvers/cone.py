@@ -18,12 +18,14 @@ from cylogit._matrix.rowwise import (
     design,
     gram,
     log_probabilities,
+    mean_weight,
     row_weights,
     times,
     transposed_times,
 )
 from cylogit._matrix.scores import scores
 from cylogit._solvers.rank import clean_product
+from cylogit._solvers.spec import Solution
 
 _LEAST_MULTIPLIER = 1e-8  # of the mean weight; smaller ones drown in the rounding of the sums
 _LEAST_GAIN = 1e-9  # of the size of its terms
@@ -40,10 +42,37 @@ class Space(NamedTuple):
     bias: Floats
     mean_weight: float
 
+    @classmethod
+    def of(cls, problem: Problem, columns: Any, center: Floats, intercept: bool, fit: Solution) -> "Space":
+        coef, bias = fit.coef, fit.intercept
+        if problem.n_classes > 2:
+            coef, bias = coef[1:] - coef[0], bias[1:] - bias[0]
+        return cls(columns, center, intercept, problem.n_classes, coef, bias, mean_weight(problem))
+
     @property
     def width(self) -> int:
         """The length of one class's vector."""
         return len(self.columns) + self.intercept
+
+    @property
+    def size(self) -> int:
+        """The length of a direction."""
+        return self.width * (self.n_classes - 1)
+
+    @property
+    def fitted_direction(self) -> Floats:
+        """The fit's own parameters, as a direction."""
+        slopes = self.coef[:, self.columns]
+        return (np.column_stack([self.bias + self.coef @ self.center, slopes]) if self.intercept else slopes).ravel()
+
+    def spread(self, values: Any) -> Any:
+        """One value a parameter from one a free column, with zero for the intercepts."""
+        return np.tile(np.pad(values, (int(self.intercept), 0)), self.n_classes - 1)
+
+    def columns_of(self, parameters: Any) -> NDArray[np.intp]:
+        """The distinct columns of X that some parameters belong to, in the order met."""
+        places = np.asarray(parameters, dtype=np.intp) % self.width - self.intercept
+        return self.columns[list(dict.fromkeys(places[places >= 0]))]
 
     def between(self, directions: Floats, own: int, other: int) -> Any:
         """One class's part of `directions` less another's."""
@@ -92,8 +121,7 @@ def settled_count(block: Problem, space: Space, steps: Sequence[Floats]) -> int:
 
 def settled_sums(block: Problem, space: Space, steps: Sequence[Floats]) -> tuple[Floats, Floats, int]:
     """Over the settled constraints: sum(multiplier * a a'), sum(multiplier * a) and their number."""
-    size = (space.n_classes - 1) * space.width
-    squares, pull, count = np.zeros((size, size)), np.zeros(size), 0
+    squares, pull, count = np.zeros((space.size, space.size)), np.zeros(space.size), 0
     for group in constraints(block, space):
         multiplier = _settled(group, space, steps)
         if multiplier.any():

@@ -1,7 +1,7 @@
 """Which columns of a matrix A depend on earlier ones, from sums over its rows alone."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ DOUBTFUL_PIVOT = 1e-8  # a column with less of its sum of squares unexplained is
 _MOST_CANCELLED = 3e4
 _LEAST_SQUARES = 1e-280  # below this, the inverse comes near to overflow
 _ROUNDING = 1e-9  # a sum this small beside its terms is zero
-_LEAF = 128  # larger matrices are split, so that BLAS does the work
+_LEAF = 128  # larger matrices are split, so that matrix products do the work
 
 
 class Factors(NamedTuple):
@@ -31,21 +31,23 @@ def clean_product(left: Floats, right: Floats) -> Floats:
     return product
 
 
-def whiten(gram: Floats, floor: Floats) -> tuple[Floats, NDArray[np.bool_]]:
-    """Gram-Schmidt in order, skipping each column whose unexplained sum of squares is at most its `floor`.
+def whiten(gram: Floats, floor: Floats | None = None) -> tuple[Floats, NDArray[np.bool_]]:
+    """Gram-Schmidt in order, skipping each column whose unexplained sum of squares is at most its `floor`, or 0.
 
     Returns R of shape (k, rank) with R' gram R = I, and which columns were kept.
     """
     k = len(gram)
+    floor = np.zeros(k) if floor is None else floor
     if k <= _LEAF:
         root, rank = algebra.whiten(gram, floor)
         kept = root.diagonal() > 0
         return root if rank == k else root[:, kept], kept
     half = k // 2
     first, first_kept = whiten(gram[:half, :half], floor[:half])
-    overlap = first.T @ gram[:half, half:]
-    second, second_kept = whiten(gram[half:, half:] - overlap.T @ overlap, floor[half:])
-    root = np.block([[first, -first @ (overlap @ second)], [np.zeros((k - half, first.shape[1])), second]])
+    overlap = times(first.T, gram[:half, half:])
+    second, second_kept = whiten(gram[half:, half:] - times(overlap.T, overlap), floor[half:])
+    corner = -times(first, times(overlap, second))
+    root = np.block([[first, corner], [np.zeros((k - half, first.shape[1])), second]])
     return root, np.concatenate([first_kept, second_kept])
 
 
@@ -88,6 +90,23 @@ def factorise(gram: Floats, moments: Callable[[Floats], tuple[Floats, Floats]], 
         terms = abs(residuals) * norms[:, None]
         residuals[kept[:, None] & (terms <= _ROUNDING * terms.max(axis=0))] = 0
     return _blame_last(root, residuals, np.flatnonzero(~kept))
+
+
+def factorise_some(
+    gram: Floats, moments: Callable[[Floats], tuple[Floats, Floats]], chosen: NDArray[np.bool_]
+) -> Factors:
+    """`factorise` the chosen columns alone. The others are zero, and not dependent, in the results."""
+
+    def padded(values: NDArray[Any]) -> NDArray[Any]:
+        full = np.zeros((len(chosen), *values.shape[1:]), values.dtype)
+        full[chosen] = values
+        return full
+
+    def own_moments(directions: Floats) -> tuple[Floats, Floats]:
+        cross, squares = moments(padded(directions))
+        return cross[chosen], squares
+
+    return Factors(*map(padded, factorise(gram[np.ix_(chosen, chosen)], own_moments)))
 
 
 def _blame_last(root: Floats, null: Floats, pivots: NDArray[np.intp]) -> Factors:

@@ -1,4 +1,4 @@
-"""Average marginal effects and predictions, with the gradients that give their errors by the delta method."""
+"""Average marginal effects, with the gradients that give their errors by the delta method."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -7,9 +7,7 @@ import numpy as np
 
 from cylogit._input import Schema
 from cylogit._matrix import Floats, Problem
-from cylogit._matrix.rowwise import design, row_weights, sum_rows
-from cylogit._solvers.rank import clean_product
-from cylogit._solvers.separation import weight_totals
+from cylogit._matrix.rowwise import dense, design, row_weights, sum_rows, take_rows, total_weight
 from cylogit.inference import sums
 from cylogit.inference.estimate import Estimate
 from cylogit.inference.formula import Formula
@@ -25,8 +23,7 @@ class Effect(NamedTuple):
 
 def column_effects(problem: Problem, point: sums.Point, schema: Schema, discrete: bool) -> Iterator[Effect]:
     """One effect for each encoded column: a slope, or for a level the change from the reference level."""
-    slopes, bends = sum_rows(sums.slope_sums, problem, point)
-    n_vectors, width = point.theta.shape
+    slope_sums, width = sum_rows(sums.slope_sums, problem, point), point.theta.shape[1]
     first, names = int(point.intercept), schema.names
     zero = np.pad(-point.center, (first, 0))  # where the design stands when X is 0
     # Each family of indicators, and the one that is 1 at its first level, if that has one.
@@ -50,27 +47,42 @@ def column_effects(problem: Problem, point: sums.Point, schema: Schema, discrete
             total, gradient = at_level(family, j)
             changes[j] = [] if j == reference else [Effect(names[j], total - base, gradient - base_gradient)]
     for j, name in enumerate(names):
-        if j in changes:
-            yield from changes[j]
-            continue
-        coefficients = point.theta[:, first + j]
-        gradient = (coefficients @ bends).reshape(-1, n_vectors, width)
-        gradient[:, :, first + j] += slopes
-        yield Effect(name, slopes @ coefficients, gradient.reshape(len(slopes), -1))
+        yield from changes[j] if j in changes else [_slope_effect(name, j, point, *slope_sums)]
+
+
+def _slope_effect(name: str, column: int, point: sums.Point, slopes: Floats, bends: Floats) -> Effect:
+    """The effect of one column of X that moves alone, from `sums.slope_sums`."""
+    coefficients = point.theta[:, point.intercept + column]
+    gradient = (coefficients @ bends).reshape(-1, *point.theta.shape)
+    gradient[:, :, point.intercept + column] += slopes
+    return Effect(name, slopes @ coefficients, gradient.reshape(len(slopes), -1))
 
 
 def variable_effects(problem: Problem, point: sums.Point, formula: Formula, discrete: bool) -> Iterator[Effect]:
     """One effect for each variable of a formula, through every term that it enters."""
     nothing = np.zeros(point.theta.shape[1], dtype=bool)
+    slope_sums = sum_rows(sums.slope_sums, problem, point)
 
     def totals(name: str, values: Any, weight: Floats | None = problem.weight) -> Floats:
         X = formula.encode_with(name, values)
         total, gradient = sum_rows(sums.probability_sums, problem._replace(X=X, weight=weight), point, nothing, nothing)
         return np.column_stack([total, gradient])
 
+    def at_level(name: str, level: Any) -> Floats:
+        """A variable with columns of its own needs no encoding: any row at that level has their values."""
+        if name not in formula.own_columns:
+            return totals(name, level)
+        rows, held = np.flatnonzero(formula.data[name].array == level)[:1], nothing.copy()
+        held[formula.own_columns[name] + point.intercept] = True
+        values = dense(design(take_rows(problem.X, rows), point.center, point.intercept))[0]
+        return np.column_stack(sum_rows(sums.probability_sums, problem, point, held, values))
+
     def slope(name: str, values: Floats, reach: float) -> Floats:
         """A central difference that stays within the data's range, and on its side of zero."""
-        step = np.full(len(values), reach * values.std())
+        distances = abs(values - np.median(values))
+        spread = np.median(distances[distances > 0])
+        # Between the scale on which the terms bend and the one on which they round, which differ for a timestamp.
+        step = reach * np.sqrt(np.maximum(distances, spread)) * np.sqrt(np.maximum(abs(values), spread))
         if values.min() > 0:
             step = np.minimum(step, 10 * reach * values)
         low, high = np.maximum(values - step, values.min()), np.minimum(values + step, values.max())
@@ -80,10 +92,13 @@ def variable_effects(problem: Problem, point: sums.Point, formula: Formula, disc
     for name in formula.variables:
         levels = formula.levels(name, discrete)
         if levels is not None:
-            base = totals(name, levels[0])
+            base = at_level(name, levels[0])
             for level in levels[1:]:
-                change = totals(name, level) - base
+                change = at_level(name, level) - base
                 yield Effect(f"{name}[{level} vs {levels[0]}]", change[:, 0], change[:, 1:])
+            continue
+        if name in formula.own_columns and name in formula.names:
+            yield _slope_effect(name, formula.own_columns[name][0], point, *slope_sums)
             continue
         values = formula.data[name].to_numpy(dtype=float)
         change = np.full((problem.n_classes, 1 + point.theta.size), np.nan)
@@ -97,7 +112,7 @@ def variable_effects(problem: Problem, point: sums.Point, formula: Formula, disc
 
 def averaged(effects: list[Effect], problem: Problem, fit: Estimate, root: Floats) -> tuple[Floats, Floats]:
     """The mean effects and their standard errors, (n_classes, effects); NaN where the data do not determine them."""
-    weight, shape = sum_rows(weight_totals, problem)[0], (len(effects), problem.n_classes)
+    weight, shape = total_weight(problem), (len(effects), problem.n_classes)
     means = np.reshape([effect.total for effect in effects], shape) / weight
     gradients = np.reshape([effect.gradient for effect in effects], (*shape, len(root))) / weight
     errors = np.linalg.norm(gradients @ root, axis=-1)
@@ -109,22 +124,3 @@ def averaged(effects: list[Effect], problem: Problem, fit: Estimate, root: Float
         settled = (drift < 1e-6 * (abs(gradients) / sizes).max(axis=-1, keepdims=True)).all(axis=(1, 2))
         means[~settled], errors[~settled] = np.nan, np.nan
     return means.T, errors.T
-
-
-def predictions(block: Problem, fit: Estimate, root: Floats | None) -> list[Floats]:
-    """Each row's probabilities, (1, n, n_outputs); with the covariance's `root`, also the errors of their logits."""
-    Z, probability = fit.point.at(block)
-    probability = probability[:, block.n_classes == 2 :]
-    if root is None:
-        return [probability[None]]
-    moves = Z.along(root)
-    if block.n_classes > 2:
-        # A class's logit moves with its own log odds, less the mean of the others', weighted by their probabilities.
-        others = np.maximum(probability, 1e-300)[:, None, :] * (1 - np.eye(block.n_classes))
-        moves = (np.eye(block.n_classes) - others / others.sum(axis=2, keepdims=True))[:, :, 1:] @ moves
-    errors = np.sqrt(np.einsum("nkr,nkr->nk", moves, moves))
-    if fit.null is not None:
-        rows = design(block.X, fit.point.center, fit.point.intercept)
-        for part in np.split(fit.null, block.n_classes - 1):
-            errors[clean_product(rows, part).any(axis=1)] = np.nan
-    return [np.array([probability, errors])]

@@ -1,18 +1,21 @@
 """The maximum-likelihood or Firth estimate, with the columns that the data cannot determine set apart."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cylogit._matrix import Csr, Floats, Problem
-from cylogit._matrix.rowwise import sum_rows
+from cylogit._matrix.rowwise import mean_weight, sum_rows, weight_and_count
 from cylogit._solvers import Penalty, Settings, Solution, solve
-from cylogit._solvers.rank import Factors, clean_product, factorise, resolved_root
-from cylogit._solvers.separation import Separation, find_separation, make_space, weight_totals, with_signs_settled
+from cylogit._solvers.cone import Space
+from cylogit._solvers.directions import Separation, find_separation, with_signs_settled
+from cylogit._solvers.rank import Factors, clean_product, factorise, factorise_some, resolved_root
 from cylogit.inference import sums
 from cylogit.inference.likelihood import Likelihood, minimise
 
+_LEAST_WEIGHT = 1e-100
 _NO_PENALTY = Penalty(C=np.inf)
 _WORKABLE_SIZES = (1e-140, 1e140)  # of a column, whose variance and its inverse must both be floats
 
@@ -60,7 +63,9 @@ def _centred(solution: Solution, likelihood: Likelihood) -> Floats:
 def column_factors(problem: Problem, point: sums.Point) -> Factors:
     """Which columns of the design are combinations of earlier ones."""
     squares, sizes = sum_rows(sums.column_sums, problem, point)
-    weight, n_rows = sum_rows(weight_totals, problem)
+    weight, n_rows = weight_and_count(problem)
+    if weight < _LEAST_WEIGHT:
+        raise ValueError(f"The weights add up to {weight:.0e}, which is too small to work with. Rescale them.")
     extreme = np.flatnonzero((sizes > 0) & ~((sizes > _WORKABLE_SIZES[0]) & (sizes < _WORKABLE_SIZES[1] * n_rows)))
     if len(extreme):
         raise ValueError(
@@ -72,31 +77,13 @@ def column_factors(problem: Problem, point: sums.Point) -> Factors:
     raw_norms = norms + np.pad(abs(point.center), (int(point.intercept), 0)) * np.sqrt(weight)
     single = (problem.X.data if isinstance(problem.X, Csr) else problem.X).dtype == np.float32
     noise = 1e-11 * norms + (1e-7 if single else 1e-15) * raw_norms
-    return factorise(squares, lambda directions: sum_rows(sums.column_moments, problem, point, directions), noise)
+    return factorise(squares, partial(sum_rows, sums.column_moments, problem, point), noise)
 
 
 def information_factors(likelihood: Likelihood, theta: Floats, hessian: Floats, active: NDArray[np.bool_]) -> Factors:
     """Factorise the information of the active parameters. The others are zero in the results."""
-
-    def moments(directions: Floats) -> tuple[Floats, Floats]:
-        point = likelihood.point(theta)
-        cross, squares = sum_rows(sums.information_moments, likelihood.problem, point, _padded(directions, active))
-        return cross[active], squares
-
-    root, null, dependent = factorise(hessian[np.ix_(active, active)], moments)
-    return Factors(_padded(root, active), _padded(null, active), dependent)
-
-
-def _padded(directions: Floats, active: NDArray[np.bool_]) -> Floats:
-    full = np.zeros((len(active), directions.shape[1]))
-    full[active] = directions
-    return full
-
-
-def mean_weight(problem: Problem) -> float:
-    """The size of one row's part in the loss."""
-    weight, n_rows = sum_rows(weight_totals, problem)
-    return weight / n_rows
+    moments = partial(sum_rows, sums.information_moments, likelihood.problem, likelihood.point(theta))
+    return factorise_some(hessian, moments, active)
 
 
 def _careful_estimate(
@@ -120,25 +107,24 @@ def _careful_estimate(
         hessian = likelihood.hessian(theta)
     elif not firth:
         columns = np.flatnonzero(~aliased[point.intercept :])
-        separation = find_separation(problem, make_space(problem, columns, point.center, point.intercept, solution))
+        separation = find_separation(problem, Space.of(problem, columns, point.center, point.intercept, solution))
         separation = separation and with_signs_settled(problem, separation)
     if separation is not None:  # holding one parameter of each separating direction far out leaves a regular fit
         active[np.flatnonzero(in_model)[separation.pivots]] = False
-        null = np.hstack([null, _padded(separation.basis, in_model)])
+        null = np.hstack([null, np.eye(theta.size)[:, in_model] @ separation.basis])
     root, vanished, _ = information_factors(likelihood, theta, hessian, active)
     best = minimise(likelihood.objective(firth, root), theta, root, mean_weight(problem))
-    factor = np.linalg.cholesky(likelihood.information(best.theta, root))
-    root = root @ np.linalg.inv(factor).T
+    unit_root, log_size = likelihood.unit_root(best.theta, root)
     null = np.hstack([null, vanished])
     return Estimate(
         likelihood.point(best.theta),
         likelihood.evaluate(best.theta)[0] if firth else best.value,
-        root,
-        best.converged and not vanished.size,
+        unit_root,
+        best.converged and not vanished.size and unit_root.shape == root.shape,
         null if null.size else None,
         aliased if aliased.any() else None,
         separation,
-        -np.linalg.slogdet(root[root.any(axis=1)])[1] if firth else None,
+        log_size - np.linalg.slogdet(root[root.any(axis=1)])[1] if firth else None,
     )
 
 

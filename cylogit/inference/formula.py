@@ -1,7 +1,11 @@
 """R-style formulas, through formulaic."""
 
+import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from functools import cached_property
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -10,13 +14,27 @@ from cylogit._input import Schema
 from cylogit._input.features import learn_features
 from cylogit._input.schema import some_of
 from cylogit._matrix import Floats, Matrix
+from cylogit._matrix.rowwise import dense
 
 _DENSE_ENTRIES = 2**24  # a larger design is built sparse if most of its columns are levels
+_NEEDS_INTEGERS = re.compile(r"\bC\(|Categorical|astype|[&|[]")  # levels, bits and indices
+_NOT_ROW_BY_ROW = (
+    "A term of the formula depends on the other rows, as x - x.mean() does, so it would mean something else on changed "
+    "rows. Use center(x) or scale(x), which keep their training values, or compute the column beforehand."
+)
 
 
 def offset(values: Any) -> Any:
     """Marks a term of a formula whose coefficient is fixed at 1."""
     return values
+
+
+def _is_offset(term: Any) -> bool:
+    return len(term.factors) == 1 and term.factors[0].expr.startswith("offset(")
+
+
+def _is_plain(expression: str, name: str) -> bool:
+    return expression == name or expression.startswith((f"C({name})", f"C({name},"))
 
 
 def column_names(data: Any) -> list[Any]:
@@ -40,8 +58,15 @@ def column(data: Any, name: str, names: list[Any] | None = None) -> Any:
     return data[name]
 
 
-def _copy_columns(data: Any, names: list[str]) -> Any:
-    """Columns of any frame as a pandas frame of plain numbers and of categories that all occur."""
+def _mentioned(names: list[str], text: str) -> list[str]:
+    return [name for name in names if name in text and re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text)]
+
+
+def _copy_columns(data: Any, names: list[str], integers: Collection[str]) -> Any:
+    """Columns of any frame as a pandas frame of plain numbers and of categories that all occur.
+
+    All numbers but the `integers` become float64, so that their powers and products cannot wrap round.
+    """
     import narwhals
     import pandas
 
@@ -55,10 +80,12 @@ def _copy_columns(data: Any, names: list[str]) -> Any:
                 values = pandas.Categorical(values, series.dtype.categories)
         if not isinstance(values, pandas.Series) or values.dtype == object:
             values = pandas.Series(values).infer_objects()
-        if values.dtype.kind in "iufb":
-            # Wide types, so that arithmetic in a formula neither wraps round nor loses digits.
-            is_float = values.dtype.kind == "f" or values.hasnans
-            columns[name] = values.to_numpy(float if is_float else bool if values.dtype.kind == "b" else np.int64)
+        if values.dtype.kind in "iufb" or pandas.api.types.infer_dtype(values) == "decimal":
+            is_exact = (
+                values.dtype.kind == "b" or (values.dtype.kind in "iu" and name in integers)
+            ) and not values.hasnans
+            exact_type = bool if values.dtype.kind == "b" else np.int64
+            columns[name] = values.to_numpy(exact_type) if is_exact else values.to_numpy(float, na_value=np.nan)
         elif values.dtype.kind in "mM":
             columns[name] = values.array
         else:
@@ -90,12 +117,13 @@ class Formula:
             parsed: Any = formulaic.Formula.from_spec(text, context={"__formulaic_variables_available__": available})
             if not all(isinstance(getattr(parsed, side, None), formulaic.SimpleFormula) for side in ("lhs", "rhs")):
                 raise ValueError(f"A formula has the form 'outcome ~ terms'; got {text!r}.")
-            required = parsed.required_variables
-            self.data = _copy_columns(data, [name for name in available if name in required or name in text])
-            _refuse_missing(self.data, required)
-            for factor in (factor for term in parsed.rhs for factor in term.factors):
-                if factor.expr in self.data and self.data[factor.expr].dtype.kind in "mM":
-                    raise ValueError(f"Column {factor.expr!r} holds dates or durations. Turn it into numbers first.")
+            factors = [factor.expr for side in (parsed.lhs, parsed.rhs) for term in side for factor in term.factors]
+            self._integers = _mentioned(available, " ".join(filter(_NEEDS_INTEGERS.search, factors)))
+            self.data = _copy_columns(data, _mentioned(available, " ".join(factors)), self._integers)
+            for name in (factor.expr for term in parsed.rhs for factor in term.factors):
+                if name in self.data and self.data[name].dtype.kind in "mM":
+                    raise ValueError(f"Column {name!r} holds dates or durations. Turn it into numbers first.")
+            _refuse_missing(self.data, {self._column_of(variable) for variable in parsed.required_variables})
             context = {**scope, "offset": offset}
             self.outcome, self.y = self._read_outcome(parsed.lhs, data, context)
             width = sum(len(self.data[name].cat.categories) for name in self.data.select_dtypes("category"))
@@ -106,12 +134,26 @@ class Formula:
         self._spec = matrix.model_spec
         sources = self._spec.variables_by_source
         self._context = {name: context[name] for name in {str(used.root) for used in sources.get("context", ())}}
-        used = {str(variable.root) for variable in sources.get("data", ())} | set(sources.get("data", ()))
+        used = {self._column_of(variable) for variable in sources.get("data", ())}
         self.data = self.data[[name for name in self.data if name in used]]
-        if used - required:
-            _refuse_missing(self.data, used)
+        _refuse_missing(self.data, used)
         self._sort_terms()
         self.X, self.offset = self._split(matrix)
+        self._first_rows = dense(matrix.__wrapped__[: min(len(self.data) // 2, 20)]).copy()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Modules that the formula uses, as in ``np.log(x)``, are pickled by name."""
+        modules = {name: value.__name__ for name, value in self._context.items() if isinstance(value, ModuleType)}
+        return vars(self) | {"_context": self._context | modules, "_modules": list(modules)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name in state.pop("_modules"):
+            state["_context"][name] = import_module(state["_context"][name])
+        vars(self).update(state)
+
+    def _column_of(self, variable: Any) -> str:
+        """In ``a.b``, the dot may be part of a column's name or may take an attribute of the column ``a``."""
+        return str(variable if variable in self.data else variable.root)
 
     def _read_outcome(self, side: Any, data: Any, context: Mapping[str, Any]) -> tuple[str, Any]:
         name = " + ".join(factor.expr for term in side for factor in term.factors)
@@ -127,23 +169,32 @@ class Formula:
     def _sort_terms(self) -> None:
         """Tell the intercept and the offsets from the columns to fit."""
         self.intercept, self._columns, self._offsets = False, list[int](), list[int]()
-        variables: dict[str, None] = {}
+        terms_of: dict[str, list[Any]] = {}
+        self._factors_of: dict[str, list[Any]] = {}
         for term, places in self._spec.term_indices.items():
             if str(term) == "1":
                 self.intercept = True
-            elif len(term.factors) == 1 and term.factors[0].expr.startswith("offset("):
+            elif _is_offset(term):
                 self._offsets += places
             else:
                 self._columns += places
-                for factor in term.factors:
-                    variables |= dict.fromkeys(self._variables_of(factor))
-        self.variables = [name for name in variables if self.data[name].dtype.kind not in "mM"]
+            for factor in term.factors:
+                for name in self._variables_of(factor):
+                    terms_of.setdefault(name, []).append(term)
+                    self._factors_of.setdefault(name, []).append(factor)
+        fitted = [name for name, terms in terms_of.items() if not all(map(_is_offset, terms))]
+        self.variables = [name for name in fitted if self.data[name].dtype.kind not in "mM"]
         self.names = [str(self._spec.column_names[j]) for j in self._columns]
-        self.has_offset = bool(self._offsets)
+        # The variables that enter in one term alone, as themselves or through C(), and that term's places in X.
+        self.own_columns = {
+            name: np.searchsorted(self._columns, self._spec.term_indices[term])
+            for name, (term, *others) in terms_of.items()
+            if not others and len(term.factors) == 1 and _is_plain(term.factors[0].expr, name)
+        }
 
     def _variables_of(self, factor: Any) -> list[str]:
-        found = self._spec.factor_variables.get(factor, ())
-        return [name for name in self.data if any(name in (variable, variable.root) for variable in found)]
+        found = {self._column_of(variable) for variable in self._spec.factor_variables.get(factor, ())}
+        return sorted(filter(self.data.__contains__, found), key=self.data.columns.get_loc)
 
     @property
     def schema(self) -> Schema:
@@ -157,14 +208,28 @@ class Formula:
 
     def encode(self, data: Any) -> tuple[Matrix, Floats | None]:
         """New rows as the model's columns, and the offset that the formula gives them."""
-        frame = _copy_columns(data, list(self.data) or column_names(data)[:1])
+        frame = _copy_columns(data, list(self.data) or column_names(data)[:1], self._integers)
         _refuse_missing(frame, self.data)
         for name in self.data:
             if (self.data[name].dtype == "category") != (frame[name].dtype == "category") and len(frame):
                 if frame[name].dtype == "category" and frame[name].cat.categories.dtype.kind not in "iufb":
                     raise ValueError(f"Column {name!r} held numbers in training, but now holds text.")
                 frame[name] = frame[name].astype("category" if frame[name].dtype != "category" else float)
+        if not self._is_row_by_row and not frame.equals(self.data):
+            raise ValueError(_NOT_ROW_BY_ROW)
         return self._encode(frame)
+
+    @cached_property
+    def _is_row_by_row(self) -> bool:
+        """Whether the first training rows get the same values alone as they did among the others."""
+        if not any("(" in name for name in self._spec.column_names):
+            return True
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                alone = self._spec.get_model_matrix(self.data[: len(self._first_rows)], context=self._context)
+        except Exception:  # as with one of the caller's arrays, which fails in the open on other rows too
+            return True
+        return np.allclose(dense(alone.__wrapped__), self._first_rows, rtol=1e-6, atol=1e-12)
 
     def _encode(self, frame: Any) -> tuple[Matrix, Floats | None]:
         from formulaic.errors import DataMismatchWarning, FormulaicError
@@ -182,6 +247,8 @@ class Formula:
 
     def encode_with(self, name: str, values: Any) -> Matrix:
         """The training rows with one variable changed."""
+        if not self._is_row_by_row:
+            raise ValueError(_NOT_ROW_BY_ROW)
         dtype = float if isinstance(values, np.ndarray) else self.data[name].dtype
         return self._encode(self.data.assign(**{name: values}).astype({name: dtype}))[0]
 
@@ -190,11 +257,10 @@ class Formula:
         values = self.data[name]
         if values.dtype == "category":
             return list(values.cat.categories)
+        states = (self._spec.encoder_state.get(factor.expr, (None, {}))[1] for factor in self._factors_of[name])
+        encoded = [set(state["categories"]) for state in states if "categories" in state]
+        if not (encoded or discrete or values.dtype == bool):
+            return None
         distinct = np.unique(values).tolist()
-        states = (
-            self._spec.encoder_state.get(factor.expr, (None, {}))[1]
-            for factor in self._spec.factors
-            if name in self._variables_of(factor)
-        )
-        is_categorical = values.dtype == bool or any(set(distinct) <= set(s.get("categories", ())) for s in states)
-        return distinct if is_categorical or (discrete and distinct == [0, 1]) else None
+        is_categorical = values.dtype == bool or any(categories.issuperset(distinct) for categories in encoded)
+        return distinct if is_categorical else [0, 1] if discrete and distinct == [0, 1] else None

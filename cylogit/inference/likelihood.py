@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cylogit._matrix import Floats, Problem, make_loss
-from cylogit._matrix.rowwise import sum_rows
+from cylogit._matrix.rowwise import sum_rows, times
+from cylogit._solvers.rank import whiten
 from cylogit._solvers.spec import Settings
 from cylogit.inference import sums
 
@@ -59,22 +60,26 @@ class Likelihood:
     def information(self, theta: Floats, root: Floats) -> Floats:
         """root' H root, from the rows themselves if its terms would cancel."""
         hessian = self.hessian(theta)
-        information = root.T @ hessian @ root
+        information = times(root.T, times(hessian, root))
         if ((np.sqrt(hessian.diagonal()) @ abs(root)) ** 2 <= 1e7 * information.diagonal()).all():
             return information
         return sum_rows(sums.information_moments, self.problem, self.point(theta), root)[1]
+
+    def unit_root(self, theta: Floats, root: Floats) -> tuple[Floats, float]:
+        """The same span in directions of unit information, and log det(root' H root) / 2.
+
+        A direction whose information has vanished is left out, and the second result is then minus infinity.
+        """
+        change, kept = whiten(self.information(theta, root))
+        return times(root, change), -np.log(change.diagonal()).sum() if kept.all() else -np.inf
 
     def objective(self, firth: bool, root: Floats) -> Objective:
         """The loss, less log det(root' H root) / 2 for Firth. Another root of the same span only adds a constant."""
 
         def penalised(theta: Floats) -> tuple[float, Floats]:
             value, gradient = self.evaluate(theta)
-            try:
-                factor = np.linalg.cholesky(self.information(theta, root))
-            except np.linalg.LinAlgError:  # so far out that the information has vanished
-                return np.inf, gradient
-            pull = sum_rows(sums.firth_pull, self.problem, self.point(theta), root @ np.linalg.inv(factor).T)
-            return value - np.log(factor.diagonal()).sum(), gradient - pull
+            unit_root, log_size = self.unit_root(theta, root)
+            return value - log_size, gradient - sum_rows(sums.firth_pull, self.problem, self.point(theta), unit_root)
 
         return Objective(penalised, self.information, 1.0) if firth else Objective(self.evaluate, self.information)
 
@@ -97,7 +102,8 @@ def minimise(objective: Objective, theta: Floats, root: Floats, unit: float, tol
     model, damping, fresh, least = identity, 0.0, False, np.inf
     for _ in range(_MAX_STEPS):
         slope, size = root.T @ gradient, max(abs(value), unit)
-        step = -np.linalg.solve(model + (damping + 1e-14 * model.diagonal().max(initial=0) + 1e-30) * identity, slope)
+        inverse_root, _ = whiten(model + (damping + 1e-14 * model.diagonal().max(initial=0) + 1e-30) * identity)
+        step = -inverse_root.dot(slope.dot(inverse_root))
         promised = -float(slope @ step + step @ model @ step / 2)
         # Near the end, rounding hides the fall in value, and then the fall in the gradient.
         if 0 <= promised <= tol * size or least <= promised < 1e-15 * size:
@@ -128,4 +134,4 @@ def _secant_update(model: Floats, step: Floats, change: Floats) -> Floats:
         return model
     if found < 0.2 * expected:
         change = pushed + (change - pushed) * (0.8 * expected / (expected - found))
-    return model + np.outer(change, change / (step @ change)) - np.outer(pushed, pushed / expected)
+    return model + change[:, None] * (change / (step @ change)) - pushed[:, None] * (pushed / expected)

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from cylogit._matrix import Floats, Matrix, Problem
-from cylogit._matrix.rowwise import row_weights, sum_rows
+from cylogit._matrix.rowwise import mean_weight, row_weights, sum_rows
 from cylogit._matrix.sharded import Sharded, map_blocks, sum_blocks
-from cylogit._solvers.separation import can_move
+from cylogit._solvers.directions import can_move
 from cylogit._warnings import warn_not_converged
 from cylogit.inference import sums
-from cylogit.inference.estimate import Estimate, column_factors, information_factors, limits, mean_weight
+from cylogit.inference.estimate import Estimate, column_factors, information_factors, limits
 from cylogit.inference.likelihood import Likelihood, Minimum, Objective, minimise
 
 _MAX_TRIALS = 80
@@ -57,12 +57,14 @@ def profile_intervals(likelihood: Likelihood, fit: Estimate, z: float) -> Floats
 def _upper_end(refit: Refitter, function: Floats, root: Floats, z: float, runaway: bool) -> float:
     """The greatest value of function . theta that a likelihood-ratio test at `z` does not reject.
 
-    Newton's method on the signed root of the statistic, which is close to linear, inside a bracket.
+    Newton's method inside a bracket. It works on the root of the statistic, which is close to linear, except far
+    outside: a row that is a far outlier makes a wall there, along which the statistic itself is linear.
     """
     pull = function @ root
     error = float(np.linalg.norm(pull))
     move = root @ pull / error**2  # raises the function by 1 at the least cost
-    others = root @ np.linalg.qr(pull[:, None], mode="complete")[0][:, 1:]
+    mirror = pull + np.copysign(error, pull[0]) * np.eye(1, len(pull))[0]  # reflects the first axis on to the pull
+    others = root[:, 1:] - np.outer(root @ mirror, mirror[1:] * (2 / (mirror @ mirror)))
     inside, outside, start = float(function @ refit.theta), np.inf, refit.theta
     estimate, value = inside, inside + z * error
     if runaway:  # the estimate stands for minus infinity, and has no curvature to go by
@@ -70,14 +72,15 @@ def _upper_end(refit: Refitter, function: Floats, root: Floats, z: float, runawa
     for _ in range(_MAX_TRIALS):
         best = refit.over(start + move * (value - function @ start), others)
         distance = np.sqrt(max(2 * (best.value - refit.least), 0))
-        if best.converged and distance < z:
-            inside, start = value, start if runaway else best.theta
-            if outside - inside < 1e-3 * (inside - estimate) and distance < 0.99 * z:
-                outside = np.inf  # Firth's likelihood can have several peaks, and that fit found a lower one
-        else:
-            outside = value
         slope = float(best.gradient @ move)
-        step = (z - distance) * distance / slope if best.converged and slope > 0 else np.inf
+        reach = distance if distance < 1.5 * z else (distance + z) / 2
+        step = (z - distance) * reach / slope if (best.converged or distance > 100 * z) and slope > 0 else np.inf
+        if distance >= z or np.isnan(distance):
+            outside = value
+        else:  # even if the fit stopped short
+            inside, start = value, start if runaway else best.theta
+            if outside - inside < 1e-3 * min(step, inside - estimate):
+                outside = np.inf  # the fit there stopped short, or found a lower peak of Firth's likelihood
         if abs(z - distance) < 1e-5 * z and np.isfinite(step):  # the step leaves an error of the square of that
             return value + step
         ceiling = min(outside, value + 2 * (value - estimate))
@@ -152,8 +155,7 @@ def penalised_statistic(likelihood: Likelihood, fit: Estimate, columns: Floats, 
     refit = Refitter(likelihood, fit)
     directions: Any = np.kron(np.eye(len(fit.point.theta)), columns)
     theta = directions @ start
-    factor = np.linalg.cholesky(likelihood.information(theta, directions))
-    best = refit.over(theta, directions @ np.linalg.inv(factor).T)
+    best = refit.over(theta, likelihood.unit_root(theta, directions)[0])
     if not best.converged:
         warn_not_converged("The restricted Firth fit did not converge, so the test's statistic is too large.")
     return 2 * (best.value - refit.least)

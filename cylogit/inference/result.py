@@ -1,7 +1,7 @@
 """What `logit` returns."""
 
 import math
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -12,13 +12,14 @@ from cylogit._input import parameters
 from cylogit._input.arrays import is_dask
 from cylogit._input.lazy import check_lazy_columns, predict_blocks
 from cylogit._kernels import algebra
-from cylogit._matrix import Floats, Problem
-from cylogit._matrix.rowwise import sum_rows
+from cylogit._matrix import Floats, Matrix
+from cylogit._matrix.rowwise import sum_rows, weight_and_count
 from cylogit._matrix.sharded import Sharded, as_array, map_blocks
 from cylogit._solvers.separation import describe, listing
 from cylogit._warnings import warn
 from cylogit.inference import effects, profile, sums
 from cylogit.inference.estimate import Estimate, limits
+from cylogit.inference.prediction import Predictor
 from cylogit.inference.rows import Rows
 from cylogit.inference.table import Table
 
@@ -57,20 +58,6 @@ def _test(statistic: float, df: int) -> LikelihoodRatioTest:
 
     statistic = max(float(statistic), 0.0)
     return LikelihoodRatioTest(statistic, df, float(chdtrc(df, statistic)))
-
-
-def _predictions(problem: Problem, fit: Estimate, root: Floats | None) -> Floats:
-    parts = sum_rows(effects.predictions, problem._replace(weight=None), fit, root)
-    values = np.concatenate(parts or [np.empty((2, 0, problem.n_classes))], axis=1)
-    return values[..., 0] if problem.n_classes == 2 else values
-
-
-def _probabilities(problem: Problem, fit: Estimate) -> Floats:
-    return _predictions(problem, fit, None)[0]
-
-
-def _predict_new(rows: Rows, fit: Estimate, new: Any, offset: Any) -> Floats:
-    return _probabilities(rows.read_new(new, offset), fit)
 
 
 class LogitResult:
@@ -143,7 +130,7 @@ class LogitResult:
         return [self.names[j + self._fit.point.intercept] for j in columns]
 
     @cached_property
-    def _outcomes(self) -> tuple[Floats, int, float]:
+    def _outcomes(self) -> tuple[Floats, float]:
         return sum_rows(sums.outcome_sums, self._rows.problem)
 
     @cached_property
@@ -158,7 +145,7 @@ class LogitResult:
     @property
     def nobs(self) -> int:
         """The number of rows of positive weight."""
-        return self._outcomes[1]
+        return weight_and_count(self._rows.problem)[1]
 
     @property
     def rank(self) -> int:
@@ -193,12 +180,12 @@ class LogitResult:
     @property
     def deviance(self) -> float:
         """Twice the log-likelihood's shortfall from a model that fits every row exactly."""
-        return max(2 * float(self._fit.loss + self._outcomes[2]), 0.0)
+        return max(2 * float(self._fit.loss + self._outcomes[1]), 0.0)
 
     @property
     def null_deviance(self) -> float:
         """The deviance of the model with only the intercept and the offset."""
-        return max(2 * (self._null_loss + self._outcomes[2]), 0.0)
+        return max(2 * (self._null_loss + self._outcomes[1]), 0.0)
 
     @property
     def aic(self) -> float:
@@ -326,7 +313,7 @@ class LogitResult:
         """
         z, discrete = _critical_value(level), parameters.flag("discrete", discrete)
         rows, point = self._rows, self._fit.point
-        problem = rows.checked_likelihood(self._fit).problem
+        problem = rows.checked(self._fit)
         if rows.formula is None:
             found = list(effects.column_effects(problem, point, rows.schema, discrete))
         else:
@@ -365,13 +352,17 @@ class LogitResult:
             start = smaller._fit.point.theta.ravel()[smaller._fit.active]
         return _test(profile.penalised_statistic(likelihood, self._fit, columns, start), df)
 
-    def _predicted(self, new: Any, offset: Any, root: Floats | None) -> Floats:
-        problem = self._rows.checked_likelihood(self._fit).problem if new is None else self._rows.read_new(new, offset)
-        if new is None and offset is not None:
+    @cached_property
+    def _predictor(self) -> Predictor:
+        return Predictor(self._rows, self._fit, self._fit.point.n_threads)
+
+    def _rows_to_predict(self, new: Any, offset: Any) -> tuple[Matrix, Floats | None]:
+        if new is not None:
+            return self._predictor.read(new, offset)
+        if offset is not None:
             raise ValueError("offset= goes with new rows. The training rows keep their own.")
-        if isinstance(problem.X, Sharded):
-            raise TypeError("predict_interval makes a table in memory, so after a fit on Dask input it needs new rows.")
-        return _predictions(problem, self._fit, root)
+        problem = self._rows.checked(self._fit)
+        return problem.X, problem.offset
 
     def predict(self, new: Any = None, *, offset: Any = None) -> Floats:
         """The event's probability for each row, or with K > 2 classes an array of shape (n, K).
@@ -383,31 +374,27 @@ class LogitResult:
         offset : array, optional
             Needed if the fit was given one as an array.
         """
-        width, problem = None if len(self.classes) == 2 else len(self.classes), self._rows.problem
-        if is_dask(new):
+        width = None if len(self.classes) == 2 else len(self.classes)
+        if type(new) is not np.ndarray and is_dask(new):
             if self._rows.formula is not None:
                 raise TypeError("A model fitted with a formula predicts only on a frame in memory.")
             check_lazy_columns(new, self._rows.schema, "this logit fit")
-            self._rows.check_offset(offset)
-            light = self._rows._replace(problem=None, trials=None, witness=None)  # type: ignore[arg-type]
-            return predict_blocks(partial(_predict_new, light, self._on_one_thread()), new, offset, width, float)
-        if new is None and offset is None and isinstance(problem.X, Sharded):
-            return as_array(map_blocks(_probabilities, problem, self._fit), width, float)
-        return self._predicted(new, offset, None)[0]
-
-    def _on_one_thread(self) -> Estimate:
-        return self._fit._replace(point=self._fit.point._replace(n_threads=1))
+            self._predictor.check_offset(offset)
+            return predict_blocks(Predictor(self._rows, self._fit, n_threads=1), new, offset, width, float)
+        X, offset = self._rows_to_predict(new, offset)
+        if isinstance(X, Sharded):
+            return as_array(map_blocks(self._predictor.probabilities, X, offset), width, float)
+        return self._predictor.probabilities(X, offset)
 
     def predict_interval(self, new: Any = None, *, offset: Any = None, level: float = 0.95) -> Table:
         """`predict` as ``probability``, with its ``se`` and a confidence interval from ``low`` to ``high``.
 
         The interval is symmetric in the log odds. It is NaN for a row whose probability the data do not determine.
         """
-        z = _critical_value(level)
-        p, error = self._predicted(new, offset, self._root)
-        with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
-            low, high = (p / (p + (1 - p) * np.exp(np.clip(side * z * error, -700, 700))) for side in (1, -1))
-        labels = {} if p.ndim == 1 else {"row": np.arange(len(p)).repeat(p.shape[1]).tolist()}
-        labels |= {} if p.ndim == 1 else {"class": self.classes.tolist() * len(p)}
-        columns = {"probability": p, "se": p * (1 - p) * error, "low": low, "high": high}
-        return Table(labels, columns, [self._errors(level, "wald")])
+        z, (X, offset) = _critical_value(level), self._rows_to_predict(new, offset)
+        if isinstance(X, Sharded):
+            raise TypeError("predict_interval makes a table in memory, so after a fit on Dask input it needs new rows.")
+        labels, classes = {}, self.classes.tolist()
+        if len(classes) > 2:
+            labels = {"row": np.arange(X.shape[0]).repeat(len(classes)).tolist(), "class": classes * X.shape[0]}
+        return Table(labels, self._predictor.intervals(X, offset, self._root, z), [self._errors(level, "wald")])

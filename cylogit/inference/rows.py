@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cylogit._input import Schema, non_finite_error, read_features, read_offset
+from cylogit._input import Schema, read_offset
 from cylogit._matrix import Csr, Floats, Problem, Sharded
-from cylogit._solvers import NonFiniteError, Settings
+from cylogit._solvers import Settings
 from cylogit.inference.estimate import Estimate
-from cylogit.inference.formula import Formula, column
+from cylogit.inference.formula import Formula
 from cylogit.inference.likelihood import Likelihood
 
 _COPIED_BYTES = 2**22  # a larger X is kept by reference, and checked before each later use
@@ -26,46 +26,27 @@ class Rows(NamedTuple):
     offset_given: bool  # whether an offset came from outside the formula
     witness: tuple[float, Floats] | None  # the loss and gradient at the estimate, if X is the caller's memory
 
-    def checked_likelihood(self, fit: Estimate) -> Likelihood:
-        """The likelihood, once X is known to be what was fitted."""
-        try:
-            likelihood = Likelihood(self.problem, self.settings)
-            if self.witness is None:
-                return likelihood
-            loss, gradient = likelihood.evaluate(fit.point.theta.ravel())
-            drift = np.linalg.norm((gradient - self.witness[1]) @ fit.root)
-            if abs(loss - self.witness[0]) <= 1e-11 * loss and drift <= 1e-9 * loss**0.5:
-                return likelihood
-        except NonFiniteError:
-            pass
+    def checked(self, fit: Estimate) -> Problem:
+        """The problem, once X is known to be what was fitted."""
+        if self.witness is None:
+            return self.problem
+        loss, gradient = Likelihood(self.problem, self.settings).evaluate(fit.point.theta.ravel())
+        drift = np.linalg.norm((gradient - self.witness[1]) @ fit.root)
+        if abs(loss - self.witness[0]) <= 1e-11 * loss and drift <= 1e-9 * loss**0.5:
+            return self.problem
         raise RuntimeError(
             "X has been edited since the fit, and this result keeps it without a copy because it is large. "
             "Fit again, or pass X.copy() to logit."
         )
 
-    def check_offset(self, offset: Any) -> None:
-        """An offset is never assumed to be zero."""
-        if offset is None and self.offset_given:
-            raise ValueError("This model was fitted with an offset, so it needs offset= to predict. Pass 0 for none.")
-
-    def read_new(self, new: Any, offset: Any) -> Problem:
-        """Rows to predict, with no outcomes."""
-        if self.formula is None:
-            X, own_offset = read_features(new, self.schema, "this logit fit"), None
-        else:
-            X, own_offset = self.formula.encode(new)
-        if error := non_finite_error(X, self.schema):
-            raise error
-        offset = self.offset_column if offset is None else offset
-        self.check_offset(offset)
-        offset = column(new, offset) if isinstance(offset, str) else offset
-        n_rows, n_classes = X.shape[0], len(self.classes)
-        return Problem(X, np.zeros(n_rows), n_classes, None, add_offsets(offset, own_offset, n_rows, n_classes))
+    def checked_likelihood(self, fit: Estimate) -> Likelihood:
+        """The likelihood of the `checked` problem."""
+        return Likelihood(self.checked(fit), self.settings)
 
 
 def add_offsets(given: Any, own: Floats | None, n_rows: int, n_classes: int) -> Floats | None:
     """The sum of the offset argument and a formula's offset terms."""
-    first, second = (read_offset(part, n_rows, n_classes) for part in (given, own))
+    first, second = read_offset(given, n_rows, n_classes), read_offset(own, n_rows, n_classes)
     return second if first is None else first if second is None else first + second
 
 

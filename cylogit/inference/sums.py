@@ -135,7 +135,7 @@ def _scores(block: Problem, point: Point, root: Floats, power: float) -> tuple[F
     Z, probability = point.at(block)
     moves = Z.along(root)
     if block.n_classes == 2:
-        residual = block.y - probability[:, 1]
+        residual = block.y * probability[:, 0] - (1 - block.y) * probability[:, 1]  # no 1 - p, which cancels
         if power:
             residual *= _shortfall(_leverages(*_information_rows(block, probability, moves)))[:, 0] ** power
         return moves[:, 0], residual if block.weight is None else residual * block.weight
@@ -194,11 +194,11 @@ def cluster_scores(block: Problem, groups: NDArray[Any], n_groups: int, point: P
     return ClusterScores(n_groups, *algebra.group_totals(groups, np.ascontiguousarray(vectors), multiples, n_groups))
 
 
-def outcome_sums(block: Problem) -> tuple[Floats, int, float]:
-    """Each class's weight; the number of rows; and the log-likelihood of fitting every row exactly."""
+def outcome_sums(block: Problem) -> tuple[Floats, float]:
+    """Each class's weight, and the log-likelihood of fitting every row exactly."""
     shares, weight = class_shares(block), row_weights(block)
     entropy = weight @ (shares * np.log(shares + (shares == 0))).sum(axis=1)
-    return weight @ shares, len(weight), float(entropy)
+    return weight @ shares, float(entropy)
 
 
 def binomial_constant(block: Problem, trials: Floats) -> float:

@@ -1,6 +1,6 @@
 """Named columns of figures that print well in a terminal and in a notebook."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from html import escape
 from typing import Any
 
@@ -56,6 +56,9 @@ class Table:
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
 
+    def __iter__(self) -> Iterator[str]:
+        return iter([*self.labels, *self.columns])
+
     def __getitem__(self, name: str) -> Any:
         return {**self.labels, **self.columns}[name]
 
@@ -89,7 +92,7 @@ class Table:
             + [_figure(values[row], name) for name, values in self.columns.items()]
             for row in rows
         ]
-        header = [*self.labels, *self.columns]
+        header = list(self)
         if n_rows > _MOST_ROWS:
             cells.insert(_END_ROWS, ["..."] * len(header))
         return [header, *cells]

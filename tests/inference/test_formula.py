@@ -1,5 +1,6 @@
 import pickle
 import sys
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -81,6 +82,49 @@ def test_transforms_keep_their_training_state_and_the_callers_names():
 def test_small_integers_do_not_wrap_round():
     text = "low ~ lwt + I(lwt ** 2)"
     assert_allclose(logit(text, data=FRAME.astype({"lwt": "uint8"})).coef, logit(text, data=FRAME).coef)
+
+
+def test_large_integers_do_not_wrap_round():
+    frame = FRAME.assign(cents=FRAME.lwt.astype("int64") * 10**8, other=FRAME.age.astype("int64") * 10**9)
+    for terms in ("I(cents ** 2)", "cents:other"):
+        result, floats = (logit(f"low ~ {terms}", data=data) for data in (frame, frame.astype({"cents": float})))
+        assert_allclose(result.coef, floats.coef)
+        assert_allclose(floats.predict(frame), floats.predict())
+    assert_allclose(logit("low ~ I(race & 1)", data=frame).coef, logit("low ~ I(race != 2)", data=frame).coef)
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_decimals_are_numbers(form):
+    data = form({"low": BIRTHS.y, "age": [Decimal(int(age)) for age in FRAME.age]})
+    assert_allclose(logit("low ~ age", data=data).coef, logit("low ~ age", data=FRAME).coef)
+
+
+def test_only_the_columns_named_are_read():
+    frame = FRAME.assign(**{"a": [[]] * 189, "lwt.kg": FRAME.lwt * 0.45})
+    result = logit("low ~ age + lwt.kg", data=frame)
+    assert result.marginal_effects().term == ["age", "lwt.kg"]
+    assert_allclose(result.predict(frame[["age", "lwt.kg"]]), result.predict())
+
+
+def test_a_formula_that_uses_a_module_can_be_pickled():
+    result = logit("low ~ np.log(lwt)", data=FRAME)
+    assert_allclose(pickle.loads(pickle.dumps(result)).predict(FRAME), result.predict())
+
+
+def test_a_term_that_depends_on_other_rows_is_not_recomputed_on_new_ones():
+    result = logit("low ~ I(age - age.mean())", data=FRAME)
+    assert_allclose(result.predict(FRAME), logit("low ~ center(age)", data=FRAME).predict())
+    for call in (lambda: result.predict(FRAME[:5]), result.marginal_effects):
+        with pytest.raises(ValueError, match="depends on the other rows"):
+            call()
+
+
+def test_marginal_effects_do_not_depend_on_how_the_terms_are_written():
+    frame = FRAME.assign(time=1.7e12 + 864e5 * FRAME.age, wild=FRAME.lwt.mask(FRAME.index == 0, 1e9))
+    plain = logit("low ~ age + I(age ** 2) + wild + site", data=frame).marginal_effects()
+    other = logit("low ~ time + I(time ** 2) + I(2 * wild) + C(site.astype(str))", data=frame).marginal_effects()
+    assert other.term[1:] == plain.term[1:]
+    assert_allclose([other.effect, other.se], np.array([plain.effect, plain.se]) / [864e5, 1, 1, 1], rtol=1e-3)
 
 
 def test_a_level_with_no_rows_is_dropped_and_the_order_kept():

@@ -118,6 +118,31 @@ def test_profile_intervals_under_weights_far_from_one(weight):
         assert held.deviance - result.deviance == pytest.approx(3.841458820694124, rel=1e-5)
 
 
+@pytest.mark.parametrize("sentinel", [1e6, 999_999_999])
+def test_a_far_outlier_walls_a_profile_interval_in(sentinel):
+    wild = X.copy()
+    wild[y.argmax(), 2] = sentinel
+    result = logit(wild, y)
+    for end in result.conf_int(method="profile")[3]:
+        held = logit(wild[:, :2], y, offset=end * wild[:, 2])
+        assert held.deviance - result.deviance == pytest.approx(3.841458820694124, rel=1e-5)
+
+
+def test_hc3_with_a_leverage_near_one():
+    wild = X.copy()
+    wild[y.argmin(), 0] = 1e8
+    result = logit(wild, y, cov_type="HC3")
+    Z, p = np.column_stack([np.ones(400), wild]), result.predict()
+    Q, R = np.linalg.qr(Z * np.sqrt(p * (1 - p))[:, None])
+    scores = np.linalg.solve(R, Q.T) * (y - p) / np.sqrt(p * (1 - p)) / (1 - (Q * Q).sum(axis=1))
+    assert_allclose(result.se, np.linalg.norm(scores, axis=1), rtol=1e-4)
+
+
+def test_prediction_errors_keep_their_digits_near_a_probability_of_one():
+    row = [[60.0, 0, 0]]
+    assert_allclose(logit(X, y).predict_interval(row).se, logit(X, 1 - y).predict_interval(row).se)
+
+
 def test_complete_separation():
     with pytest.warns(SeparationWarning, match=r"Complete separation: column 'x0' .*firth=True.*penalty"):
         result = logit(X, X[:, 0] > 0)
@@ -126,6 +151,7 @@ def test_complete_separation():
     assert result.separated == ["x0"]
     assert_allclose(result.predict(), X[:, 0] > 0, atol=1e-6)
     assert np.isnan(result.marginal_effects().effect).all()
+    assert np.isnan(result.predict_interval().low).all()
     assert "Complete separation" in str(result)
     assert np.isfinite(logit(X, X[:, 0] > 0, firth=True).conf_int(method="profile")).all()
 
@@ -214,6 +240,7 @@ def test_frames_name_their_levels_and_check_new_rows():
         ({"cov_type": "cluster", "groups": y[1:]}, "each of the 400 rows"),
         ({"cov_type": "cluster", "groups": ["a", None] * 200}, "missing value at row 1"),
         ({"cov_type": "cluster", "groups": np.where(y, np.nan, 1)}, "missing value"),
+        ({"sample_weight": 1e-300}, "weights add up to .* Rescale"),
         ({"firth": "yes"}, "firth must be"),
         ({"data": {}}, "goes with a formula"),
     ],

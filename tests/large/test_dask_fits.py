@@ -120,6 +120,13 @@ def test_raw_columns(form):
     assert_allclose(model.coef_[0] * [3600, 1e-4, 1e6], [0.76185, -0.23570, 0.16935], atol=1e-5)
 
 
+def test_a_sparse_timestamp_that_one_small_block_lacks():
+    raw = X * [10, 1, 1] + [1.7e9, 0, 0]
+    raw[0, 0], target = 0, np.append(0, y[1:])
+    model = LogisticRegression().fit(cut(raw, (1, 399), sparse.csr_array), target)
+    assert_allclose(model.coef_, LogisticRegression().fit(raw[1:], y[1:]).coef_, rtol=1e-4)
+
+
 @pytest.mark.parametrize("far", [1e4, 1e9])
 def test_far_outliers(far):
     wild = X.copy()
