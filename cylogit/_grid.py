@@ -1,7 +1,8 @@
 """The values of C along a path: the user's own, or a grid that spans the data's range of useful penalties."""
 
 from collections.abc import Sequence
-from math import ceil, inf, log10, sqrt
+from functools import cache
+from math import ceil, inf, log, log10, sqrt
 from numbers import Integral
 from typing import Any
 
@@ -13,6 +14,7 @@ from cylogit._matrix import Floats, Problem, column_moments, make_loss
 from cylogit._solvers import NonFiniteError, Penalty, Settings, null_C
 
 LEAST_SPAN = 100  # the last C over the first
+LEAST_REACH = 10  # C h at the last C, for a faint column that matters: ridge keeps over 90% of its coefficient
 
 
 def read_Cs(Cs: Any) -> Floats | int | None:
@@ -44,12 +46,29 @@ def make_grid(
         curvature, factor = curvature[shrunk], factor[shrunk]
     else:  # C changes nothing
         curvature = factor = np.ones(1)
+
+    @cache
+    def gains() -> Floats:
+        """The deviance that each column would remove alone, by a score test; 0 where noise could do as much."""
+        gradient = np.abs(loss.evaluate(loss.null_model()[0])[1][: len(shrunk)][shrunk])
+        squares = (gradient.max(axis=1) / np.sqrt(curvature) * sqrt(n_rows / total)) ** 2
+        return np.where(squares > 2 * log(gradient.size) + 16, squares, 0)
+
     # With more columns than rows the classes separate, and a weak penalty only buys slow fits of noise.
     reach, share = (1e4, 0.05) if n_rows > len(curvature) else (1e2, 0.5)
-    ridge_curvature = curvature / factor
-    ridge_first = 0.01 / np.hypot.reduce(ridge_curvature)
-    ridge_last = reach / _lower_quantile(ridge_curvature, share)
-    lasso_last = sqrt(reach * n_rows / total) / _lower_quantile(np.sqrt(curvature) / factor, share)
+
+    def last_C(sizes: Floats, power: float) -> float:
+        """Reach all but the faintest share of the columns, which are mostly rare levels, unless those matter.
+
+        Reaching them sets every other coefficient free, which costs about 1 in held-out deviance for each.
+        """
+        usual, own = reach**power / _lower_quantile(sizes, share), LEAST_REACH**power / sizes
+        cost = len(sizes) * problem.n_outputs
+        matter = cost < n_rows and own.max() > usual and gains()[own > usual].sum() > cost
+        return float(own[gains() > 0].max()) if matter else usual
+
+    ridge_first, ridge_last = 0.01 / np.hypot.reduce(curvature / factor), last_C(curvature / factor, 1)
+    lasso_last = sqrt(n_rows / total) * last_C(np.sqrt(curvature) / factor, 0.5)
     lasso_first = null_C(problem, penalty._replace(l1_ratio=1.0), settings) if any(l1_ratios) else inf
     first = min(
         ratio * lasso_first * (1 - 1e-12) if ratio and lasso_first < inf else ridge_first for ratio in l1_ratios

@@ -82,9 +82,18 @@ def test_extreme_scales_give_the_answer_or_an_error(fit, scale):
         assert "scale" in str(error).lower()
 
 
-@pytest.mark.parametrize(
-    ("fit", "form"), [(fit, np.array) for fit in EVERY] + [(f, sparse.csr_array) for f in ESTIMATORS]
-)
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_the_default_grid_reaches_one_telling_column_in_small_units(l1_ratio):
+    rng = np.random.default_rng(2)
+    columns = rng.normal(size=(1000, 30))
+    labels = rng.logistic(size=1000) < 2 * columns[:, 0]
+    columns[:, 0] *= 1e-5
+    model = LogisticRegressionCV(l1_ratios=[l1_ratio]).fit(columns, labels)
+    assert model.coef_[0, 0] * 1e-5 == pytest.approx(2, abs=0.3)
+
+
+@pytest.mark.parametrize("fit", EVERY)
+@pytest.mark.parametrize("form", [np.array, sparse.csr_array])
 def test_timestamp(fit, form):
     assert_plain_fit(fit, form(X * [3600, 1, 1] + [1.7e9, 0, 0]))
 
@@ -96,14 +105,16 @@ def test_float32_far_from_zero(fit):
     assert_allclose(coef, unpenalised(fit, single.astype(float), y)[0], rtol=1e-6)
 
 
-@pytest.mark.parametrize("fit", EXACT)
+@pytest.mark.parametrize("fit", EVERY)
 def test_fourteen_events_in_20_000_rows(fit):
     rng = np.random.default_rng(1)
     X = rng.normal(size=(20_000, 3))
     y = np.zeros(20_000, int)
     y[np.argsort(X[:, 0] + rng.gumbel(size=20_000))[-14:]] = 1
     objective, (coef, intercept) = Objective(X, y, C=np.inf), unpenalised(fit, X, y)
-    assert objective.value(coef[None], intercept) < (1 + 1e-6) * objective.lower_bound(coef[None], intercept)
+    best, its_intercept = unpenalised("exact", X, y)
+    excess = objective.value(coef[None], intercept) / objective.lower_bound(best[None], its_intercept) - 1
+    assert excess < (0.02 if fit == "sgd" else 1e-6)
 
 
 @pytest.mark.parametrize("fit", ["exact", "cv", "path", "gd", "logit"])
@@ -116,9 +127,13 @@ def test_separation_is_named(fit):
     assert_allclose(coef[:3], unpenalised("exact", X[~indicator], y[~indicator])[0], atol=1e-3)
 
 
-@pytest.mark.parametrize("fit", EXACT)
+@pytest.mark.parametrize("fit", EVERY)
 def test_a_column_that_is_the_sum_of_two(fit):
-    assert np.abs(assert_plain_fit(fit, np.c_[X, X[:, 0] + X[:, 1]])).max() < 2
+    coef, intercept = unpenalised(fit, np.c_[X, X[:, 0] + X[:, 1]], y)
+    assert_near_optimum(fit, coef[:3] + coef[3] * np.array([1, 1, 0]), intercept)
+    assert np.abs(coef).max() < 2
+    if fit in EXACT:
+        assert_plain_fit(fit, np.c_[X, X[:, 0] + X[:, 1]])
 
 
 @pytest.mark.parametrize("fit", EVERY)
@@ -176,15 +191,20 @@ def test_log_probabilities_at_extreme_scores(fit):
     assert_allclose(model.predict_log_proba(rows), np.c_[log_expit(-scores), log_expit(scores)], rtol=1e-10)
 
 
+def test_a_separated_fit_among_many_is_named():
+    assert cylogit.fit_many(X, np.array([y, X[:, 0] > 0])).status.tolist() == ["ok", "separated"]
+
+
 def test_sgd_learns_the_same_from_dense_and_sparse_rows():
     rows = X * (np.abs(X) > 0.7)
     dense, csr = (SGDClassifier(random_state=0).fit(form(rows), y) for form in (np.array, sparse.csr_array))
     assert_allclose(csr.predict_proba(rows), dense.predict_proba(rows), rtol=1e-9)
 
 
-@pytest.mark.parametrize("fit", ["exact", "cv"])
+@pytest.mark.parametrize("fit", ["exact", "cv", "logit"])
 def test_a_model_with_an_offset_never_assumes_zero(fit):
-    model = ESTIMATORS[fit]().fit(X, y, offset=X[:, 0])
-    assert_allclose(model.predict_proba(X, offset=X[:, 0])[:, 1], expit(X @ COEF + INTERCEPT), atol=1e-4)
+    model = (cylogit.logit if fit == "logit" else ESTIMATORS[fit]().fit)(X, y, offset=X[:, 0])
+    predict = model.predict if fit == "logit" else lambda X, **offset: model.predict_proba(X, **offset)[:, 1]
+    assert_allclose(predict(X, offset=X[:, 0]), expit(X @ COEF + INTERCEPT), atol=1e-4)
     with pytest.raises(ValueError, match="offset"):
-        model.predict_proba(X)
+        predict(X)

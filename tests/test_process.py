@@ -100,9 +100,10 @@ def test_a_failed_fit_leaves_the_earlier_model_whole(model, shape):
         (LogisticRegression(C=100), (2500, 1000, 1)),
         (LogisticRegression(C=100, l1_ratio=1), (2500, 1000, 1)),
         (LogisticRegression(C=1e4), (3000, 6000, 0.1)),
+        (LogisticRegressionCV([100]), (2500, 1000, 1)),
         (GDClassifier(tol=None, max_iter=10**6), (20_000, 100, 1)),
     ],
-    ids=["hessian", "l-bfgs", "working set", "dual", "gd"],
+    ids=["hessian", "l-bfgs", "working set", "dual", "cv", "gd"],
 )
 def test_an_interrupt_stops_a_fit_within_a_second_and_leaves_the_earlier_model_whole(model, shape):
     earlier, case = deepcopy(model.set_params(max_iter=100).fit(*make_data())), make_case(shape, n_classes=20)
@@ -161,7 +162,8 @@ text = sparse.random(300, 100_000, 3e-4, "csr", random_state=rng)
 exact, lasso = cylogit.LogisticRegression(n_jobs=2), cylogit.LogisticRegression(l1_ratio=1, n_jobs=2)
 descents = cylogit.GDClassifier(max_iter=2, tol=None), cylogit.SGDClassifier(max_iter=1, tol=None)
 _, most = resource.getrlimit(resource.RLIMIT_AS)
-for model, X in [(exact, tall), (exact, wide), (exact, text), (lasso, text), *zip(descents, (tall, text))]:
+cases = [(exact, tall), (exact, wide), (exact, text), (lasso, text), *zip(descents, (tall, text))]
+for model, X in [*cases, (cylogit.LogisticRegressionCV([1], cv=2, n_jobs=2), tall[:20_000])]:
     y = np.arange(X.shape[0]) % 3
     earlier, failures = model.fit(tall[:50], y[:50]).coef_.copy(), 0
     while True:

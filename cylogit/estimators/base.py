@@ -229,7 +229,7 @@ class LinearClassifier(Estimator):
         """
         try:
             probability = _predict_row(self, row, offset)
-        except OverflowError:  # an enormous integer, which the general path names
+        except (OverflowError, TypeError):  # an enormous integer, or a list as a category, which the general path names
             probability = None
         if probability is not None:
             return probability

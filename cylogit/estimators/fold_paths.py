@@ -105,7 +105,10 @@ class FoldPaths:
         threads = [1] * (len(tasks) - n_last) + [n_cores - n_last + 1] * n_last
         pool = ThreadPoolExecutor(n_cores, "cylogit")
         try:
-            waiting = {pool.submit(run, *task, threads[i], self._stop_if_cancelled) for i, task in enumerate(tasks)}
+            try:
+                waiting = {pool.submit(run, *task, threads[i], self._stop_if_cancelled) for i, task in enumerate(tasks)}
+            except RuntimeError as error:
+                raise MemoryError("There is no room for another thread. With n_jobs=1, none is needed.") from error
             while waiting:
                 done, waiting = wait(waiting, POLL_SECONDS, FIRST_EXCEPTION)
                 for future in done:

@@ -192,6 +192,8 @@ def test_one_row_with_categories(n_classes):
         assert_allclose(model.predict_one(form), expected)
     with pytest.raises(ValueError, match="'city' has the level 'Rome'"):
         model.predict_one(row | {"city": "Rome"})
+    with pytest.raises(ValueError, match="'city' holds values of an unhashable"):
+        model.predict_one(row | {"city": {}})
     with pytest.raises(ValueError, match="has 6 features"):
         model.predict_one(np.ones(6))
     with pytest.raises(ValueError, match="'city', 'rooms'"):
