@@ -36,6 +36,12 @@ def _shortened(name: object) -> str:
     return text if len(text) <= _LONGEST_NAME else f"{text[:half]}…{text[1 - half :]}"
 
 
+def _one_each(name: str, values: Sequence[Any], count: int) -> list[Any]:
+    if len(values) != count:
+        raise ValueError(f"{name} must have {count} entries; got {len(values)}.")
+    return list(values)
+
+
 def _legend(ax: "Axes", lines: Sequence[Any], labels: Sequence[str], **placement: Any) -> None:
     # The labels are set afterwards because matplotlib hides those that start with an underscore.
     legend = ax.legend(lines, [" "] * len(lines), frameon=False, fontsize="small", **placement)
@@ -77,11 +83,11 @@ def coefficient_path(
     matplotlib.axes.Axes
     """
     values = np.asarray(coefs, dtype=float)
-    if values.ndim not in (2, 3) or values.shape[:1] != np.shape(Cs):
+    if values.ndim not in (2, 3) or not values.size or values.shape[:1] != np.shape(Cs):
         raise ValueError(f"coefs must have one entry for each C; got shapes {values.shape} and {np.shape(Cs)}.")
-    n_features = values.shape[-1]
-    if names is not None and len(names) != n_features:
-        raise ValueError(f"Got {len(names)} names for {n_features} features.")
+    n_outputs, n_features = values.shape[1] if values.ndim == 3 else 1, values.shape[-1]
+    names = [f"x{j}" for j in range(n_features)] if names is None else _one_each("names", names, n_features)
+    classes = range(n_outputs) if classes is None or n_outputs == 1 else _one_each("classes", classes, n_outputs)
     grid, order = _grid_order(Cs)
     curves = values.reshape(len(values), -1)
     size = np.maximum(curves.max(axis=0), -curves.min(axis=0))
@@ -90,10 +96,7 @@ def coefficient_path(
 
     def label(index: int) -> str:
         output, feature = divmod(index, n_features)
-        name = _shortened(f"x{feature}" if names is None else names[feature])
-        if curves.shape[1] == n_features:
-            return name
-        return f"{name} (class {output if classes is None else _shortened(classes[output])})"
+        return _shortened(names[feature]) + (f" (class {_shortened(classes[output])})" if n_outputs > 1 else "")
 
     ax = _axes(ax, (7.5, 4.5))
     from matplotlib.collections import LineCollection
@@ -143,6 +146,7 @@ def validation_curve(
         raise ValueError(f"scores must have one column for each C; got shapes {folds.shape} and {np.shape(Cs)}.")
     folds = folds.reshape(len(folds), -1, folds.shape[-1])
     means = folds.mean(axis=0)
+    l1_ratios = None if l1_ratios is None else _one_each("l1_ratios", l1_ratios, len(means))
     errors = folds.std(axis=0) / np.sqrt(max(len(folds) - 1, 1))
     ax = _axes(ax)
     lines, labels = [], []

@@ -29,6 +29,7 @@ from cylogit._solvers.spec import Solution
 
 _LEAST_MULTIPLIER = 1e-8  # of the mean weight; smaller ones drown in the rounding of the sums
 _LEAST_GAIN = 1e-9  # of the size of its terms
+_CLEAR_MARGIN = 1e-3  # in log odds
 
 
 class Space(NamedTuple):
@@ -194,6 +195,14 @@ def moved_sums(block: Problem, space: Space, basis: Floats) -> tuple[Floats, Flo
         lone_signs += np.sign(reduced[np.count_nonzero(reduced, axis=1) == 1]).sum(axis=0)
         moved, still = moved + len(reduced), still + len(moves) - len(reduced)
     return squares, lone_signs, moved, still
+
+
+def count_not_won(block: Problem, coef: Floats, bias: Floats) -> int:
+    """How many of a block's outcomes these log odds, without the offset, do not favour beyond rounding."""
+    margins = np.pad(scores(block.X, coef, bias, 1), ((0, 0), (1, 0)))
+    rivals = (margins > margins.max(axis=1, keepdims=True) - _CLEAR_MARGIN).sum(axis=1)
+    shares = np.take_along_axis(class_shares(block), margins.argmax(axis=1)[:, None], axis=1)[:, 0]
+    return int(np.count_nonzero((rivals > 1) | (shares < 1)))
 
 
 def sign_counts(block: Problem, space: Space) -> Floats:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cylogit._matrix import Floats, Problem, Sharded, make_loss
+from cylogit._matrix import Floats, Problem, Sharded, column_moments, make_loss
 from cylogit._matrix.rowwise import sum_rows
 from cylogit._solvers import cone
 from cylogit._solvers.directions import find_separation
@@ -33,9 +33,10 @@ def warn_if_separated(
         return False
     center = make_loss(problem, settings.fit_intercept, settings.n_threads).center
     space = cone.Space.of(problem, columns, center, settings.fit_intercept, solution)
-    size = space.size
-    blamed, complete = _evident_columns(problem, space, allowed) if size > _FEW_PARAMETERS else (columns[:0], False)
-    if not len(blamed) and size > _MANY_PARAMETERS:
+    blamed, complete = (
+        _evident_columns(problem, space, allowed) if space.size > _FEW_PARAMETERS else (columns[:0], False)
+    )
+    if not len(blamed) and space.size > _MANY_PARAMETERS:
         blamed = _solve_whole_program(problem, space, allowed)
     elif not len(blamed):
         # A bound that the fit presses against is, most likely, what holds its column back.
@@ -84,11 +85,17 @@ def _free_columns(problem: Problem, penalty: Penalty) -> tuple[NDArray[np.intp],
 
 def _evident_columns(problem: Problem, space: cone.Space, allowed: Floats) -> tuple[NDArray[np.intp], bool]:
     """Columns that plainly separate, found in a pass or two, and whether the separation is complete."""
-    direction = space.fitted_direction
+    direction, slopes = space.fitted_direction, np.zeros_like(space.coef)
+    is_allowed = (direction * space.spread(allowed) >= 0).all()
+    slopes[:, space.columns] = space.coef[:, space.columns]
+    if is_allowed and not sum_rows(cone.count_not_won, problem, slopes, space.bias):
+        squares = column_moments(make_loss(problem, space.intercept, 1))[1]
+        strength = abs(slopes).max(axis=0) * np.sqrt(squares)
+        return np.argsort(-strength, kind="stable")[: np.count_nonzero(strength)], True
     positive, negative = sum_rows(cone.sign_counts, problem, space)
     rows = (positive + negative).sum(axis=1)
     order = np.argsort(-rows, kind="stable")
-    if (direction * space.spread(allowed) >= 0).all():
+    if is_allowed:
         along = (space, direction[:, None])
         if not sum_rows(cone.worst_constraints, problem, *along, np.ones(1), 1):
             _, _, moved, still = sum_rows(cone.moved_sums, problem, *along)

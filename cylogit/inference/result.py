@@ -13,11 +13,11 @@ from cylogit._input.arrays import is_dask
 from cylogit._input.lazy import check_lazy_columns, predict_blocks
 from cylogit._kernels import algebra
 from cylogit._matrix import Floats, Matrix
-from cylogit._matrix.rowwise import sum_rows, weight_and_count
 from cylogit._matrix.sharded import Sharded, as_array, map_blocks
 from cylogit._solvers.separation import describe, listing
 from cylogit._warnings import warn
-from cylogit.inference import effects, profile, sums
+from cylogit.inference import effects, profile
+from cylogit.inference.criteria import Criteria
 from cylogit.inference.estimate import Estimate, limits
 from cylogit.inference.prediction import Predictor
 from cylogit.inference.rows import Rows
@@ -31,7 +31,16 @@ _METHODS = {"wald": "Wald", "profile": "profile likelihood (p-values: Wald)"}
 
 
 class LikelihoodRatioTest(NamedTuple):
-    """A chi-squared statistic, its degrees of freedom and its p-value."""
+    """What `LogitResult.lr_test` returns.
+
+    Attributes
+    ----------
+    statistic : float
+        Twice the gain in log-likelihood.
+    df : int
+    p : float
+        From the chi-squared distribution.
+    """
 
     statistic: float
     df: int
@@ -60,7 +69,7 @@ def _test(statistic: float, df: int) -> LikelihoodRatioTest:
     return LikelihoodRatioTest(statistic, df, float(chdtrc(df, statistic)))
 
 
-class LogitResult:
+class LogitResult(Criteria):
     """A fit for inference, made by `cylogit.logit`. Print it for the table.
 
     With K > 2 classes, `coef`, `se`, `z` and `p` have one row for each class but the first, and `cov` goes class by
@@ -79,7 +88,8 @@ class LogitResult:
     """
 
     def __init__(self, rows: Rows, fit: Estimate, root: Floats, cov_type: str, n_clusters: int | None) -> None:
-        self._rows, self._fit, self._root = rows, fit, root
+        super().__init__(rows, fit)
+        self._root = root
         self.classes, self.cov_type, self.n_clusters = rows.classes, cov_type, n_clusters
         self.firth, self.converged = fit.penalty is not None, fit.converged
         self._width = 1 if rows.formula is not None and not rows.formula.names else fit.point.theta.shape[1]
@@ -128,79 +138,6 @@ class LogitResult:
         """The columns that separate the classes."""
         columns = () if self._fit.separation is None else self._fit.separation.blamed
         return [self.names[j + self._fit.point.intercept] for j in columns]
-
-    @cached_property
-    def _outcomes(self) -> tuple[Floats, float]:
-        return sum_rows(sums.outcome_sums, self._rows.problem)
-
-    @cached_property
-    def _constant(self) -> float:
-        trials = self._rows.trials
-        return 0.0 if trials is None else sum_rows(sums.binomial_constant, self._rows.problem, along=[trials])
-
-    @cached_property
-    def _null_loss(self) -> float:
-        return profile.null_loss(self._rows.problem, self._fit.point.intercept, self._outcomes[0])
-
-    @property
-    def nobs(self) -> int:
-        """The number of rows of positive weight."""
-        return weight_and_count(self._rows.problem)[1]
-
-    @property
-    def rank(self) -> int:
-        """The number of coefficients that are not aliased."""
-        return int(self._fit.active.sum())
-
-    @property
-    def df_model(self) -> int:
-        """`rank`, less the intercepts."""
-        return self.rank - self._fit.point.intercept * (len(self.classes) - 1)
-
-    @property
-    def df_resid(self) -> int:
-        """The residual degrees of freedom."""
-        return self.nobs * (len(self.classes) - 1) - self.rank
-
-    @property
-    def loglik(self) -> float:
-        """The log-likelihood, without Firth's penalty. For counts it includes the binomial coefficients."""
-        return float(self._constant - self._fit.loss)
-
-    @property
-    def loglik_penalized(self) -> float:
-        """`loglik`, plus half the log determinant of the information in a Firth fit."""
-        return self.loglik + float(self._fit.penalty or 0.0)
-
-    @property
-    def null_loglik(self) -> float:
-        """The log-likelihood of the model with only the intercept and the offset."""
-        return self._constant - self._null_loss
-
-    @property
-    def deviance(self) -> float:
-        """Twice the log-likelihood's shortfall from a model that fits every row exactly."""
-        return max(2 * float(self._fit.loss + self._outcomes[1]), 0.0)
-
-    @property
-    def null_deviance(self) -> float:
-        """The deviance of the model with only the intercept and the offset."""
-        return max(2 * (self._null_loss + self._outcomes[1]), 0.0)
-
-    @property
-    def aic(self) -> float:
-        """Akaike's information criterion."""
-        return 2 * self.rank - 2 * self.loglik
-
-    @property
-    def bic(self) -> float:
-        """The Bayesian information criterion, with `nobs` as the sample size."""
-        return math.log(self.nobs) * self.rank - 2 * self.loglik
-
-    @property
-    def pseudo_r2(self) -> float:
-        """McFadden's R squared. Counts give the same value as one row for each trial."""
-        return 1 - float(self._fit.loss) / self._null_loss if self._null_loss else math.nan
 
     def _trust_the_likelihood(self, what: str) -> None:
         if self.cov_type != "classical":
@@ -254,7 +191,19 @@ class LogitResult:
         return notes + ([] if self.converged else ["The fit did not converge."])
 
     def summary(self, level: float = 0.95, method: str = "wald") -> Table:
-        """The table of coefficients, under the figures of the whole fit. The arguments are those of `conf_int`."""
+        """The table of coefficients, under the figures of the whole fit.
+
+        Parameters
+        ----------
+        level : float
+        method : {"wald", "profile"}
+            As in `conf_int`.
+
+        Returns
+        -------
+        Table
+            ``coef``, ``se``, ``z``, ``p``, ``low`` and ``high``.
+        """
         low, high = np.moveaxis(self.conf_int(level, method), -1, 0)
         title = "Logistic regression" if len(self.classes) == 2 else "Multinomial logistic regression"
         title += " with Firth's correction" * self.firth
@@ -280,11 +229,28 @@ class LogitResult:
         return self.summary()._repr_html_()
 
     def to_frame(self, backend: str = "pandas") -> Any:
-        """The table of coefficients as a "pandas", "polars" or "pyarrow" frame."""
+        """The table of coefficients as a data frame.
+
+        Parameters
+        ----------
+        backend : {"pandas", "polars", "pyarrow"}
+        """
         return self.summary().to_frame(backend)
 
     def odds_ratios(self, level: float = 0.95, method: str = "wald") -> Table:
-        """exp(coef) as ``odds_ratio``, with ``low``, ``high`` and ``p``. The arguments are those of `conf_int`."""
+        """exp(coef), with its intervals.
+
+        Parameters
+        ----------
+        level : float
+        method : {"wald", "profile"}
+            As in `conf_int`.
+
+        Returns
+        -------
+        Table
+            ``odds_ratio``, ``low``, ``high`` and ``p``.
+        """
         with np.errstate(over="ignore"):
             ratios, (low, high) = np.exp(self.coef), np.exp(np.moveaxis(self.conf_int(level, method), -1, 0))
         heading = [f"Odds ratios. {self._about()}", self._errors(level, method)]
@@ -292,7 +258,20 @@ class LogitResult:
         return Table(self._labels(self.names), columns, heading, self._notes())
 
     def plot(self, level: float = 0.95, method: str = "wald", ax: "Axes | None" = None) -> "Axes":
-        """Draw the odds ratios but the intercept's as a forest plot, and return its axes."""
+        """Draw the odds ratios but the intercept's as a forest plot.
+
+        Parameters
+        ----------
+        level : float
+        method : {"wald", "profile"}
+            As in `conf_int`.
+        ax : matplotlib.axes.Axes, optional
+            A new figure by default.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
         table = self.odds_ratios(level, method)
         rows = np.flatnonzero(np.arange(len(table)) % self._width >= self._fit.point.intercept)
         names = [": ".join(str(labels[row]) for labels in table.labels.values()) for row in rows.tolist()]
@@ -310,6 +289,10 @@ class LogitResult:
         level : float
         discrete : bool
             Give numeric columns that hold only 0 and 1 the change from 0 to 1, not the slope.
+
+        Returns
+        -------
+        Table
         """
         z, discrete = _critical_value(level), parameters.flag("discrete", discrete)
         rows, point = self._rows, self._fit.point
@@ -330,6 +313,14 @@ class LogitResult:
         """Test this model against a smaller one, fitted to the same rows, or by default against the null model.
 
         For Firth fits it compares penalised likelihoods, both under this model's penalty.
+
+        Parameters
+        ----------
+        smaller : LogitResult, optional
+
+        Returns
+        -------
+        LikelihoodRatioTest
         """
         self._trust_the_likelihood("A likelihood-ratio test")
         if smaller is not None and not isinstance(smaller, LogitResult):
@@ -390,6 +381,16 @@ class LogitResult:
         """`predict` as ``probability``, with its ``se`` and a confidence interval from ``low`` to ``high``.
 
         The interval is symmetric in the log odds. It is NaN for a row whose probability the data do not determine.
+
+        Parameters
+        ----------
+        new, offset
+            As in `predict`, but in memory.
+        level : float
+
+        Returns
+        -------
+        Table
         """
         z, (X, offset) = _critical_value(level), self._rows_to_predict(new, offset)
         if isinstance(X, Sharded):
