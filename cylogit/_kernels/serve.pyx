@@ -18,6 +18,8 @@ cdef enum:
     COLUMNS_A_TILE = 8
     COLUMNS_A_PRODUCT = 24  # with several outputs, fewer leave the time to loading and storing the scores
     FEW_ROWS = 8
+    SHORT_ROW = 10  # stored entries, on average
+    ENTRIES_A_RUN = 2048
     AHEAD = 512  # how many values ahead to prefetch
     FEATURES_A_PART = 16384
     WORK_A_PART = 32768  # in multiplications: some microseconds
@@ -25,6 +27,7 @@ cdef enum:
 cdef enum Route:
     ROW_BY_ROW
     STREAMED
+    SPARSE_SHORT
     ROW_TILES  # from here on, the coefficients are packed first
     COLUMN_TILES
     SPARSE_PACKED
@@ -70,6 +73,25 @@ cdef void sparse_scores(const Job* job, Py_ssize_t first, Py_ssize_t n_rows, dou
         else:
             for j in range(row.count):
                 add_feature(model, row.columns[j], value_at(row, j), z + i * pitch)
+
+
+cdef void short_row_scores(const Job* job, Py_ssize_t first, Py_ssize_t n_rows, double* z) noexcept nogil:
+    """One loop over all the entries, since a loop for each row would mispredict its end."""
+    cdef const double* values = <const double*> job.X.data
+    cdef const int32_t* columns = <const int32_t*> job.X.indices
+    cdef const double* weights = job.model.coef
+    cdef uint16_t rows_begun[ENTRIES_A_RUN]  # at each entry: more than one after empty rows
+    cdef Py_ssize_t k, count, row = first + 1, start = row_start(&job.X, first), end = row_start(&job.X, first + n_rows)
+    while start < end:
+        count = min(end - start, <Py_ssize_t> ENTRIES_A_RUN)
+        memset(rows_begun, 0, count * sizeof(uint16_t))
+        while row_start(&job.X, row) < start + count:
+            rows_begun[row_start(&job.X, row) - start] += 1
+            row += 1
+        for k in range(count):
+            z += rows_begun[k]
+            z[0] += values[start + k] * weights[columns[start + k]]
+        start += count
 
 
 cdef inline bint has_plain_rows(const Design* X) noexcept nogil:
@@ -199,7 +221,9 @@ cdef void predict_part(void* context, Py_ssize_t part, int worker) noexcept nogi
     while first < end:
         n_rows = min(job.block_rows, end - first)
         memset(z, 0, round_up(n_rows, 4) * job.score_pitch * sizeof(double))
-        if job.X.sparse:
+        if job.route == SPARSE_SHORT:
+            short_row_scores(job, first, n_rows, z)
+        elif job.X.sparse:
             sparse_scores(job, first, n_rows, z, tile)
         elif job.route == ROW_BY_ROW:
             row_by_row_scores(job, first, n_rows, z, tile)
@@ -223,7 +247,10 @@ cdef void plan(Job* job) noexcept nogil:
     cdef Py_ssize_t row_work = (n_values // X.n_rows + 8) * n_outputs
     cdef bint one_plain_vector = n_outputs == 1 and job.model.feature_stride == 1
     job.work = X.n_rows * row_work
-    if X.sparse:
+    if (X.sparse and one_plain_vector and n_values < SHORT_ROW * X.n_rows and X.element == FLOAT64
+            and not (X.wide_indices or X.all_ones)):  # one-hot rows are all of one length
+        job.route = SPARSE_SHORT
+    elif X.sparse:
         job.route = ROW_BY_ROW if one_plain_vector or n_values < 2 * X.n_columns else SPARSE_PACKED
     elif one_plain_vector and X.column_stride == 1 and (X.element == FLOAT64 or X.element == FLOAT32):
         job.route = STREAMED
