@@ -3,6 +3,7 @@
 include "vector.pxi"
 include "design.pxi"
 include "online_weights.pxi"
+include "online_adaptive.pxi"
 include "online_rows.pxi"
 include "online_losses.pxi"
 include "online_pass.pxi"
@@ -25,9 +26,13 @@ cdef int open_bank(object state, Bank* bank) except -1:
     bank.n_features, bank.n_outputs, bank.n_lanes = state.n_features, state.n_outputs, state.n_lanes
     bank.step, bank.class_step = cnp.PyArray_STRIDE(cells, 0) // 8, cnp.PyArray_STRIDE(cells, 1) // 8
     bank.z = <double*> data_of(cells)
-    bank.z_lag = bank.z + bank.n_lanes * bank.class_step if averaged else NULL
-    bank.sigma = bank.z + 2 * bank.n_lanes * bank.class_step if adaptive else NULL
-    bank.sigma_lag = bank.sigma + bank.class_step if adaptive else NULL
+    cdef Py_ssize_t lag = (bank.n_lanes + (adaptive and bank.n_lanes == 1)) * bank.class_step
+    bank.z_lag = bank.z + lag if averaged else NULL
+    bank.sigma = bank.sigma_lag = NULL
+    if adaptive and bank.n_lanes == 1:
+        bank.sigma, bank.sigma_lag = bank.z + bank.class_step, bank.z_lag + bank.class_step
+    elif adaptive:
+        bank.sigma, bank.sigma_lag = bank.z_lag + lag, bank.z_lag + lag + bank.class_step
     bank.clock = (<Clock*> data_of(state.clock))[0]
     return 0
 
@@ -45,22 +50,23 @@ cdef void* allocate_scratch(Pass* job) except NULL:
     """Carve the job's buffers out of one zeroed block, which the caller frees."""
     cdef Py_ssize_t i, length = round_up(longest_row(&job.source), 8) + 16
     cdef Py_ssize_t n_residuals = job.rule.batch_size * job.state.coef.n_lanes
-    cdef void* block = calloc(length * (2 * RING + 8) + n_residuals + 3 * job.rule.batch_size + 8, sizeof(double))
+    cdef void* block = calloc(length * (2 * RING + 8) + n_residuals + 4 * job.rule.batch_size + 48, sizeof(double))
     if block == NULL:
         raise MemoryError()
-    cdef double* factors = <double*> round_up(<Py_ssize_t> block, LINE)
-    cdef double* cursor = factors + length
-    for i in range(RING + 2):
-        job.rows[i].factors, job.rows[i].values, job.rows[i].columns = factors, cursor, <int32_t*> (cursor + length)
-        cursor += 2 * length
-    cdef Row* one = &job.rows[RING + 1]
-    one.values[0], one.factors = 1, one.values + 8
+    cdef double* cursor = <double*> round_up(<Py_ssize_t> block, LINE)
+    job.one = Row(1, <int32_t*> cursor, cursor + 8, cursor + 16, cursor + 24, cursor + 32, 0, 0)
+    job.one.values[0] = 1
     for i in range(1, 8):
-        one.columns[i] = 1
+        job.one.columns[i] = 1
+    cdef double* shared = cursor + 40
+    cursor = shared + 3 * length
+    for i in range(RING + 1):
+        job.rows[i] = Row(0, <int32_t*> cursor, cursor + length, shared, shared + length, shared + 2 * length, 0, 0)
+        cursor += 2 * length
     job.source.spare_values, job.source.spare_columns = cursor, <int32_t*> (cursor + length)
     job.source.shifts, job.residuals = cursor + 2 * length, cursor + 3 * length
     for i in range(job.source.n_centered if job.source.X.sparse else 0):
-        job.source.shifts[i + 1] = -job.source.center[job.source.centered[i]]
+        job.source.shifts[i + 1] = -job.source.center[i]
     job.verdicts = <Verdict*> (job.residuals + n_residuals)
     return block
 
@@ -75,8 +81,9 @@ def learn(learner, rule, problem, cnp.ndarray order):
     describe(problem.X, &job.source.X)
     job.source.y, job.source.weight = <double*> data_of(problem.y), <double*> data_of(problem.weight)
     job.source.order, job.source.n_rows = <Py_ssize_t*> data_of(order), len(order)
-    job.source.center, job.source.places = <double*> data_of(centers.values), <int32_t*> data_of(centers.places)
     job.source.centered, job.source.n_centered = <Py_ssize_t*> data_of(centers.columns), len(centers.columns)
+    job.source.center = <double*> data_of(centers.values if job.source.X.sparse else centers.row)
+    job.source.places = <int32_t*> data_of(centers.places if job.source.X.sparse and job.source.n_centered else None)
     job.source.fetch_ahead = READ_AHEAD + min(1 + 1024 * job.source.X.n_rows // (1 + n_values(&job.source.X)), 16)
     job.rule = rule_of(rule)
     job.rule.batch_size = min(job.rule.batch_size, job.source.n_rows)

@@ -1,9 +1,12 @@
-# The loop over the rows. Needs online_rows.pxi and online_losses.pxi.
+# The loop over the rows. Needs online_adaptive.pxi, online_rows.pxi and online_losses.pxi.
 
-from libc.math cimport pow, sqrt
+from libc.math cimport log1p, pow, sqrt
 
 cdef enum Schedule:
     AUTO, CONSTANT, OPTIMAL, INVSCALING
+
+cdef enum:
+    THAW_EVERY = 31  # rows; a prime, so that it keeps in step with no pattern of theirs
 
 cdef double MOST_CHANGE = 6  # of a row's margin, in one adaptive step
 cdef double MOST_RIDGE = 1e6  # an average loses this many times the rounding error
@@ -20,6 +23,7 @@ cdef struct Progress:
 
 cdef struct Verdict:  # on one row, before its batch moves the weights
     double error, leverage, n_nonzero
+    bint far
 
 cdef struct State:
     Bank coef, intercept
@@ -30,7 +34,8 @@ cdef struct Pass:
     Rule rule
     State state
     Tally tally
-    Row rows[RING + 2]  # the ring, a row read for the second time, and the intercept's row
+    Row rows[RING + 1]  # the ring, and a row read for the second time
+    Row one  # the intercept's; its weight is 0 if there is none to fit
     Verdict* verdicts
     double* residuals  # for each row of a batch, n_lanes of probability minus target
 
@@ -75,72 +80,105 @@ cdef inline void look_ahead(Pass* job, Py_ssize_t position, Bank* coef, Layout l
         read_row(&job.source, position + READ_AHEAD, &job.rows[(position + READ_AHEAD) & (RING - 1)], coef, layout)
 
 
+cdef inline void weigh_both(State* state, Row* row, Row* one, Reading* reading, Layout layout,
+                            bint softmax) noexcept nogil:
+    weigh(&state.coef, row, reading, layout, softmax)
+    weigh(&state.intercept, one, reading, CLASSES if softmax else DENSE, softmax)
+
+
 cdef inline double judge(State* state, Row* row, Row* one, double* residuals, Verdict* verdict, Layout layout,
                          bint softmax, bint adaptive) noexcept nogil:
     """Fill in a row's residuals and verdict. Return its loss, or with two classes its margin for the wrong one."""
-    cdef vec leverage = splat(0), n_nonzero = splat(0), margins
+    cdef Reading reading = Reading(splat(0), splat(0), splat(0), splat(0))
+    cdef vec margins
     cdef Py_ssize_t k
-    cdef double sign = 1 - 2 * row.label, wrong_margin
+    cdef double sign = 1 - 2 * row.label, outcome
     if adaptive:
-        one.weight = row.weight
-        weigh(&state.coef, row, &leverage, &n_nonzero, layout)
-        weigh(&state.intercept, one, &leverage, &n_nonzero, CLASSES if softmax else DENSE)
-        verdict.leverage, verdict.n_nonzero = lane_sum(leverage), lane_sum(n_nonzero)
-    if not softmax:
-        margins = score(&state.coef, row, 0, layout, adaptive) + score(&state.intercept, one, 0, DENSE, adaptive)
-        wrong_margin = sign * lane_sum(margins)
-        verdict.error = quick_sigmoid(wrong_margin)
+        weigh_both(state, row, one, &reading, layout, softmax)
+    elif not softmax:
+        reading.margin = score(&state.coef, row, 0, layout, False) + score(&state.intercept, one, 0, DENSE, False)
+    if softmax:
+        for k in range(n_vectors(state.coef.n_outputs)):
+            margins = score(&state.intercept, one, k * LANES, CLASSES, adaptive)
+            if layout == CLASSES:
+                margins += score(&state.coef, row, k * LANES, layout, adaptive)
+            store(residuals + k * LANES, margins)
+        for k in range(state.coef.n_outputs if layout == DENSE else 0):
+            residuals[k] += lane_sum(score(&state.coef, row, k, layout, adaptive))
+        outcome = softmax_loss(residuals, state.coef.n_outputs, <Py_ssize_t> row.label, &verdict.error)
+    else:
+        outcome = sign * lane_sum(reading.margin)
+        verdict.error = quick_sigmoid(outcome)
         residuals[0] = sign * verdict.error
-        return wrong_margin
-    for k in range(n_vectors(state.coef.n_outputs)):
-        margins = score(&state.intercept, one, k * LANES, CLASSES, adaptive)
-        if layout == CLASSES:
-            margins += score(&state.coef, row, k * LANES, layout, adaptive)
-        store(residuals + k * LANES, margins)
-    for k in range(state.coef.n_outputs if layout == DENSE else 0):
-        residuals[k] += lane_sum(score(&state.coef, row, k, layout, adaptive))
-    return softmax_loss(residuals, state.coef.n_outputs, <Py_ssize_t> row.label, &verdict.error)
+    if adaptive:
+        verdict.leverage, verdict.n_nonzero = lane_sum(reading.leverage) * verdict.error, lane_sum(reading.n_nonzero)
+        verdict.far = 2 * lane_sum(reading.n_far) > verdict.n_nonzero
+    return outcome
 
 
-cdef inline void adapt(State* state, Row* row, Row* one, const double* residuals, Verdict* verdict, double base_rate,
-                       Layout layout, bint softmax) noexcept nogil:
-    """One row's adaptive step. sigma sums error * x^2 / sqrt(all errors so far), so that steps fall as 1 / sqrt(t) and
-    follow each feature's scale; the step is damped as an implicit one would be. `one` is NULL without an intercept."""
-    cdef double step = row.weight * MOST_CHANGE / (MOST_CHANGE + verdict.leverage)
-    cdef double rate = base_rate * sqrt(verdict.n_nonzero / (state.progress.error_sum + 1))
+cdef inline void advance_both(State* state, Row* row, Row* one, const double* residuals, Step step, Layout layout,
+                              bint softmax) noexcept nogil:
+    advance(&state.coef, row, residuals, step, layout, softmax)
+    if one.weight != 0:
+        advance(&state.intercept, one, residuals, step, CLASSES if softmax else DENSE, softmax)
+
+
+cdef void meet_outlier(State state, Row row, Row one, double* residuals, Step step, Layout layout,
+                       bint softmax) noexcept nogil:
+    """Grow sigma, then take about the implicit step: to just past the boundary of the row's class, however far."""
+    cdef Verdict verdict = Verdict(0, 0, 0, False)
+    step.size, step.far = 0, True
+    advance_both(&state, &row, &one, residuals, step, layout, softmax)
+    cdef double loss = judge(&state, &row, &one, residuals, &verdict, layout, softmax, True)
+    cdef double leverage = full_leverage(&row) + (full_leverage(&one) if one.weight != 0 else 0)
+    cdef double slope = leverage * dot(residuals, residuals, state.coef.n_outputs)  # of the loss, in the step's size
+    loss = (loss if softmax else softplus(loss)) + verdict.error * log1p(row.weight * leverage * verdict.error)
+    step.error, step.size = 0, loss / slope if loss < row.weight * slope else row.weight
+    advance_both(&state, &row, &one, residuals, step, layout, softmax)
+
+
+cdef inline void adapt(State* state, Row* row, Row* one, double* residuals, Verdict* verdict, double base_rate,
+                       bint thaws, Layout layout, bint softmax) noexcept nogil:
+    """The adaptive step of a row that has just been weighed, damped as an implicit one would be."""
+    cdef Step step = Step(row.weight * verdict.error,
+                          base_rate * sqrt(verdict.n_nonzero / (state.progress.error_sum + 1)),
+                          row.weight * MOST_CHANGE / (MOST_CHANGE + verdict.leverage), False)
     state.progress.error_sum += verdict.error
-    stiffen(&state.coef, row, row.weight * verdict.error, rate, layout)
-    move(&state.coef, row, residuals, step, layout, True)
-    if one != NULL:
-        one.weight = row.weight
-        stiffen(&state.intercept, one, row.weight * verdict.error, rate, CLASSES if softmax else DENSE)
-        move(&state.intercept, one, residuals, step, CLASSES if softmax else DENSE, True)
+    if verdict.far:
+        meet_outlier(state[0], row[0], one[0], residuals, step, layout, softmax)
+    else:
+        advance_both(state, row, one, residuals, step, layout, softmax)
+    cdef double ripe = 1 + 2 * step.rate * (state.progress.error_sum + 1)  # sigma, had every value been 1
+    if thaws:
+        thaw(state.coef, row[0], ripe, layout != DENSE)
+        thaw(state.intercept, one[0], ripe, False)
 
 
 cdef inline int run_batches(Pass* job, Layout layout, bint softmax, bint adaptive) except -1 nogil:
     """Judge every row of a batch by the same weights, then move them. The last three arguments are constants."""
     cdef State state = job.state  # local copies stay in registers
     cdef Rule rule = job.rule
-    cdef Row row = job.rows[0], one = job.rows[RING + 1]
-    cdef Verdict verdict = Verdict(0, 0, 0)
+    cdef Row row = job.rows[0], one = job.one
+    cdef Verdict verdict = Verdict(0, 0, 0, False)
+    cdef Reading unused = Reading(splat(0), splat(0), splat(0), splat(0))
     cdef double* residuals
     cdef double outcome, crowding, eta = 0, base_rate = 1 / (6 * pow(state.coef.n_outputs, 0.75))
     cdef Py_ssize_t i, size, start = 0
+    cdef uint64_t n_earlier = <uint64_t> min(state.progress.n_rows, 1e18)
     one.count = 1
     if not softmax:
         state.coef.n_outputs = state.coef.n_lanes = state.intercept.n_outputs = 1
     if layout == SPARSE and adaptive:  # as it is already, but now the compiler knows
-        state.coef.step, state.coef.z_lag = 4, state.coef.z + 1
-        state.coef.sigma, state.coef.sigma_lag = state.coef.z + 2, state.coef.z + 3
+        state.coef.step, state.coef.sigma = 4, state.coef.z + 1
     while start < job.source.n_rows:
         size, crowding = min(rule.batch_size, job.source.n_rows - start), 0
         for i in range(start, start + size):
             row, residuals = job.rows[i & (RING - 1)], job.residuals + (i - start) * state.coef.n_lanes
             outcome = verdict.error = verdict.leverage = 0
+            one.weight = row.weight * rule.fit_intercept
             if row.weight != 0:
                 outcome = judge(&state, &row, &one, residuals, &verdict, layout, softmax, adaptive)
             if adaptive:
-                verdict.leverage *= verdict.error
                 crowding += verdict.leverage
                 job.verdicts[i - start] = verdict
             look_ahead(job, i, &state.coef, layout)
@@ -155,13 +193,16 @@ cdef inline int run_batches(Pass* job, Layout layout, bint softmax, bint adaptiv
             if i < start + size - 1:
                 read_row(&job.source, i, &job.rows[RING], &state.coef, layout)
                 row, verdict = job.rows[RING], job.verdicts[i - start]
+                one.weight = row.weight * rule.fit_intercept
+                if adaptive:
+                    weigh_both(&state, &row, &one, &unused, layout, softmax)
             residuals = job.residuals + (i - start) * state.coef.n_lanes
             if row.weight == 0:
                 continue
             if adaptive:
                 if size > 1:  # the rows' steps add up, in part
                     verdict.leverage = max(verdict.leverage, crowding / sqrt(size))
-                adapt(&state, &row, &one if rule.fit_intercept else NULL, residuals, &verdict, base_rate, layout,
+                adapt(&state, &row, &one, residuals, &verdict, base_rate, (n_earlier + i) % THAW_EVERY == 0, layout,
                       softmax)
                 continue
             move(&state.coef, &row, residuals, row.weight * eta * state.coef.clock.ridge, layout, False)

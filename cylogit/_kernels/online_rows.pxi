@@ -1,11 +1,12 @@
 # Rows in any order, centred and padded, a few steps before they are needed. Needs design.pxi and online_weights.pxi.
 
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 cdef enum:
     READ_AHEAD = 2  # rows
     RING = 4  # rows held at a time: a power of two above READ_AHEAD
     LINE = 64  # bytes that one prefetch brings
+    CACHED_CELLS = 8192  # so few are at hand without a prefetch
     MOST_FETCHED = 16384  # bytes of a row; the CPU finds the rest by itself
 
 cdef struct Source:
@@ -15,8 +16,8 @@ cdef struct Source:
     const Py_ssize_t* order
     Py_ssize_t n_rows
     Py_ssize_t fetch_ahead  # rows on their way from memory
-    const double* center  # one value a column
-    const Py_ssize_t* centered  # the columns whose centre is not 0
+    const double* center  # one value a column; for sparse X, one for each of `centered`
+    const Py_ssize_t* centered  # the columns that have a centre
     Py_ssize_t n_centered
     const int32_t* places  # for each column, 1 + its place in `centered`, or 0
     double* shifts  # for each of those places, minus the centre
@@ -65,8 +66,11 @@ cdef Py_ssize_t list_sparse(const Source* source, Py_ssize_t index, int32_t* col
     cdef Py_ssize_t k, place, target, count = source.n_centered
     cdef int32_t* places = source.spare_columns + stored.count
     if count == 0:
-        for k in range(stored.count):
-            columns[k], values[k] = stored.columns[k], value_at(stored, k)
+        memcpy(columns, stored.columns, stored.count * sizeof(int32_t))
+        if stored.values != NULL:
+            memcpy(values, stored.values, stored.count * sizeof(double))
+        for k in range(n_vectors(stored.count) if stored.values == NULL else 0):
+            store(values + k * LANES, splat(1))
         return stored.count
     for k in range(count):
         columns[k], values[k] = <int32_t> source.centered[k], source.shifts[k + 1]
@@ -87,7 +91,7 @@ cdef inline void read_target(const Source* source, Py_ssize_t position, Row* row
 
 cdef inline void read_row(const Source* source, Py_ssize_t position, Row* row, Bank* bank,
                           Layout layout) noexcept nogil:
-    cdef Py_ssize_t k, index = source.order[position]
+    cdef Py_ssize_t k, lane, index = source.order[position]
     read_target(source, position, row)
     if layout == DENSE:
         row.count = source.X.n_columns
@@ -97,13 +101,19 @@ cdef inline void read_row(const Source* source, Py_ssize_t position, Row* row, B
             memset(row.values, 0, row.count * sizeof(double))
         return
     row.count = list_sparse(source, index, row.columns, row.values)
-    for k in range(row.count):
+    store(row.values + row.count, splat(0))
+    cdef int32_t* columns = row.columns
+    cdef int32_t spare = <int32_t> bank.n_features
+    for lane in range(row.count, row.count + LANES):
+        columns[lane] = spare
+    if bank.n_features * bank.step < CACHED_CELLS:
+        return
+    for k in range(n_vectors(row.count) if layout == SPARSE else row.count):
         if layout == SPARSE:
-            prefetch(bank.z + row.columns[k] * bank.step)
+            for lane in range(LANES):
+                prefetch(bank.z + columns[k * LANES + lane] * bank.step)
         else:
-            fetch_bytes(bank.z + row.columns[k] * bank.step, 8 * bank.step)
-    for k in range(LANES):
-        row.columns[row.count + k], row.values[row.count + k] = <int32_t> bank.n_features, 0
+            fetch_bytes(bank.z + columns[k] * bank.step, 8 * bank.step)
 
 
 cdef Py_ssize_t longest_row(const Source* source) noexcept nogil:

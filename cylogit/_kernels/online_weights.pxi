@@ -28,7 +28,9 @@ cdef struct Row:
     Py_ssize_t count  # zeros follow, in the spare feature, up to a whole vector
     int32_t* columns
     double* values
-    double* factors  # scratch, one an entry
+    double* factors  # scratch for adaptive steps, one an entry, as are the next two
+    double* sigmas
+    double* inverses  # 1 / (sigma + ridge)
     double label, weight
 
 cdef extern from * nogil:
@@ -50,9 +52,6 @@ cdef extern from * nogil:
     vec least(vec a, vec b)
     vec most(vec a, vec b)
     void add_pair(double* cell, double change, double mass)
-
-cdef double MOST_LEVERAGE = 3  # the furthest that one feature may move a margin in one step
-cdef double MOST_GROWTH = 0.1  # sigma growing faster than this is a change of scale, which the weight must follow
 
 
 cdef inline Py_ssize_t n_vectors(Py_ssize_t count) noexcept nogil:
@@ -96,19 +95,6 @@ cdef inline void increase(double* field, double* lag, vec change, Bank* bank, Ro
             add_pair(cell, lanes[lane], bank.clock.mass)
 
 
-cdef inline void weigh(Bank* bank, Row* row, vec* leverage, vec* n_nonzero, Layout layout) noexcept nogil:
-    """factors = x / (sigma + ridge). Also add up how far a unit residual would move the row's margin."""
-    cdef Py_ssize_t k = 0
-    cdef vec x, factor
-    while k < row.count:
-        x = load(row.values + k)
-        factor = x / (fetch(bank.sigma, bank, row, k, layout) + bank.clock.ridge)
-        store(row.factors + k, factor)
-        leverage[0] += least(x * row.weight * factor, splat(MOST_LEVERAGE))
-        n_nonzero[0] += least(x * x * 1e300, splat(1))
-        k += LANES
-
-
 cdef inline vec score(Bank* bank, Row* row, Py_ssize_t first_class, Layout layout, bint adaptive) noexcept nogil:
     """A vector that sums to one class's margin, or for CLASSES the margins from that class on."""
     cdef const double* factors = row.factors if adaptive else row.values
@@ -130,29 +116,9 @@ cdef inline vec score(Bank* bank, Row* row, Py_ssize_t first_class, Layout layou
     return (total + other) * (1 / bank.clock.ridge)
 
 
-cdef inline void stiffen(Bank* bank, Row* row, double error, double rate, Layout layout) noexcept nogil:
-    """sigma += rate * error * x^2, or more where the step would be unsafe.
-
-    factors becomes the growth of z, relative to soft(z), that keeps the weights where they are.
-    """
-    cdef Py_ssize_t k = 0
-    cdef vec squares, sigma, total, growth, first
-    cdef double safe = 1 / MOST_LEVERAGE
-    while k < row.count:
-        squares = load(row.values + k) * load(row.values + k)
-        sigma = fetch(bank.sigma, bank, row, k, layout)
-        total = sigma + bank.clock.ridge
-        growth = squares * (rate * error)
-        first = most(squares * (row.weight * safe) - sigma * 1e100 - total, splat(0))  # 0 once sigma is not
-        store(row.factors + k, least((least(growth, total * MOST_GROWTH) + first) / total, splat(1e300)))
-        growth = most(most(growth, first), squares * (error * safe) - total)
-        increase(bank.sigma, bank.sigma_lag, growth, bank, row, k, layout)
-        k += LANES
-
-
 cdef inline void move(Bank* bank, Row* row, const double* residuals, double step, Layout layout,
                       bint adaptive) noexcept nogil:
-    """z -= step * outer(x, residuals)."""
+    """z -= step * outer(x, residuals). If adaptive, also z += soft(z) * factors."""
     cdef Py_ssize_t k = 0, at, first_class
     cdef double pull
     cdef vec change

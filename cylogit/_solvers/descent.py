@@ -35,16 +35,27 @@ class Objective:
         return Point(theta, value / self.total_weight, gradient)
 
     def value(self, point: Point) -> float:
-        weights = point.theta[: self.n_features]
-        ridge = self.l2 and self.l2 / 2 * _inner(weights, weights)
-        return point.loss + ridge + (self.l1 and self.l1 * float(np.abs(weights).sum()))
+        return point.loss + penalty_of(point.theta[: self.n_features], self.l1, self.l2)
+
+
+def penalty_of(weights: Floats, l1: float, l2: float) -> float:
+    """l1 * |w| + l2 / 2 * w^2, summed over a matrix."""
+    return (l2 and l2 / 2 * _inner(weights, weights)) + (l1 and l1 * float(np.abs(weights).sum()))
+
+
+def parameters_of(loss: exact.Loss, coef: Floats, intercept: Floats) -> Floats:
+    """The inverse of `loss.coefficients`."""
+    theta = np.empty((loss.width, loss.n_outputs))
+    theta[: len(loss.center)] = coef.T
+    theta[len(loss.center) :] = intercept + np.einsum("kj,j->k", coef, loss.center)
+    return theta
 
 
 def _inner(a: Floats, b: Floats) -> float:
     return float(np.einsum("ij,ij", a, b))  # not BLAS, whose idle threads would spin on our cores
 
 
-def _soft_threshold(weights: Floats, threshold: Floats | float) -> None:
+def soft_threshold(weights: Floats, threshold: Floats | float) -> None:
     weights -= np.maximum(np.minimum(weights, threshold), -threshold)
 
 
@@ -56,7 +67,7 @@ def constant_steps(objective: Objective, point: Point, eta: float) -> Iterator[P
         if objective.l2:
             theta[: objective.n_features] -= (eta * objective.l2) * point.theta[: objective.n_features]
         if objective.l1:
-            _soft_threshold(theta[: objective.n_features], eta * objective.l1)
+            soft_threshold(theta[: objective.n_features], eta * objective.l1)
         point = objective.at(theta)
         yield point
 
@@ -87,7 +98,7 @@ class _Metric:
             gradient[:p] -= self.means * gradient[p]
         weights = curvature[:p] * start.theta[:p] - gradient[:p]
         if objective.l1:
-            _soft_threshold(weights, objective.l1)
+            soft_threshold(weights, objective.l1)
         weights /= curvature[:p] + objective.l2
         change = np.concatenate([weights - start.theta[:p], -gradient[p:] / curvature[p:]])
         theta = np.concatenate([weights, start.theta[p:] + change[p:]])

@@ -11,7 +11,8 @@ from cylogit._matrix.forms import Csr, Floats, Problem
 from cylogit._matrix.mapped import is_mapped
 from cylogit._matrix.sharded import Sharded, compute_block
 from cylogit._solvers.spec import NonFiniteError
-from cylogit._solvers.stochastic_state import CENTER_SAMPLE, Bank, Centers, Rows, saved_array
+from cylogit._solvers.stochastic_centers import CENTER_SAMPLE, Centers
+from cylogit._solvers.stochastic_state import Bank, Rows, saved_array
 
 MAPPED_BLOCK = 64 << 20  # bytes
 
@@ -30,10 +31,17 @@ class Rule(NamedTuple):
     shuffle: bool = False
 
     @property
+    def is_adaptive(self) -> bool:
+        return self.learning_rate == "auto"
+
+    @property
+    def is_penalised(self) -> bool:
+        return bool(self.l1 or self.l2)
+
+    @property
     def form(self) -> tuple[bool, bool]:
         """Whether the weights are adaptive, and averaged. A learner serves the rules of one form."""
-        adaptive = self.learning_rate == "auto"
-        return adaptive, adaptive or self.average_from > 0
+        return self.is_adaptive, self.is_adaptive or self.average_from > 0
 
 
 class Learner:
@@ -43,7 +51,7 @@ class Learner:
         self.form, self.seed = form, seed
         self.coef = Bank(n_features, n_outputs, *form)
         self.intercept = Bank(1, n_outputs, *form, by_field=n_outputs == 1)
-        self.centers = Centers.at(n_features, [], [], np.empty((0, 0)) if form[0] else None)
+        self.centers = Centers(n_features, sample=np.empty((0, 0)) if form[0] else None)
         self.progress = np.zeros(3)  # rows seen, updates made, and the rows' summed 1 - P(true class)
         self.lock = RLock()  # for callers that learn and predict on several threads
 
@@ -56,11 +64,10 @@ class Learner:
         return self.coef.read(None, averaged).T, self.intercepts(averaged)
 
     def intercepts(self, averaged: bool = True) -> Floats:
-        return self.intercept.read(None, averaged)[0] - self._score_of(self.centers, averaged)
+        return self.intercept.read(None, averaged)[0] - self._score_of_centers(averaged)
 
-    def _score_of(self, centers: Centers, averaged: bool) -> Floats:
-        weights = self.coef.read(centers.columns, averaged)
-        return np.einsum("j,jk->k", centers.values[centers.columns], weights)
+    def _score_of_centers(self, averaged: bool) -> Floats:
+        return np.einsum("j,jk->k", self.centers.values, self.coef.read(self.centers.columns, averaged))
 
     def assign(self, coef: Floats, intercept: Floats) -> None:
         """Go on from this model, as if it were both the latest and the average."""
@@ -69,9 +76,7 @@ class Learner:
             self._assign_intercepts(intercept, intercept)
 
     def _assign_intercepts(self, latest: Floats, average: Floats) -> None:
-        self.intercept.assign(
-            latest + self._score_of(self.centers, False), average + self._score_of(self.centers, True)
-        )
+        self.intercept.assign(latest + self._score_of_centers(False), average + self._score_of_centers(True))
 
     def start_from(self, coef: Floats, intercept: Floats, problem: Problem, rows: Rows, rule: Rule) -> None:
         """Give a new learner its first model. Adaptive steps first learn their sizes from a pass over the rows, since
@@ -106,7 +111,7 @@ class Learner:
             n_early = self._sample_centers(problem, rows, rule.batch_size)
         loss, weight = self._run(problem, rows[:n_early], rule) if n_early else (0.0, 0.0)
         if n_early:
-            self._recenter(self.centers.medians())
+            self._recenter(self.centers.final())
         if n_early < len(rows):
             later_loss, later_weight = self._run(problem, rows[n_early:], rule)
             loss, weight = loss + later_loss, weight + later_weight
@@ -143,9 +148,10 @@ class Learner:
         weighted = weighted[:wanted]
         if not len(weighted):
             return 0
+        centers = self.centers.sampled(problem.X, rows[weighted])
         if wanted == CENTER_SAMPLE:
-            self._recenter(Centers.of_row(problem.X, rows[weighted[0]]))
-        self.centers = self.centers.sampled(problem.X, rows[weighted])
+            self._recenter(centers)
+        self.centers = centers
         return 0 if len(weighted) < wanted else (int(weighted[-1]) // batch_size + 1) * batch_size
 
     def _recenter(self, centers: Centers) -> None:

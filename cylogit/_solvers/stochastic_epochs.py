@@ -1,7 +1,7 @@
 """The epochs of a stochastic fit, and when they stop."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from cylogit._matrix.forms import Csr, Floats, Problem
 from cylogit._matrix.mapped import is_mapped
 from cylogit._matrix.rowwise import take_rows
 from cylogit._matrix.scores import scores
+from cylogit._solvers.descent import penalty_of
 from cylogit._solvers.spec import NonFiniteError
 from cylogit._solvers.stochastic import Learner, Rule
 from cylogit._solvers.stochastic_state import Rows
@@ -20,10 +21,10 @@ _LARGEST_COPY = 2**30  # bytes
 
 
 class Block(NamedTuple):
-    """Rows that are in memory together."""
+    """What an epoch passes over."""
 
     problem: Problem
-    rows: Rows  # those to learn from
+    rows: Rows  # those to learn from; of a sharded problem, its blocks
 
 
 class Stopping(NamedTuple):
@@ -40,13 +41,13 @@ class History(NamedTuple):
 
 def run_epochs(
     learner: Learner,
-    blocks: Callable[[], Iterable[Block]],
+    block: Block,
     rule: Rule,
     stopping: Stopping,
     validate: Callable[[Floats, Floats], float] | None = None,
     report: Callable[[float], object] = float,
 ) -> History:
-    """Learn from `blocks()`, which gives each epoch's blocks in order, until the objective stops falling.
+    """Learn from the block again and again, until the objective stops falling.
 
     With `validate`, which scores coefficients and intercepts on held-out rows, until that score stops rising.
     `report` gets each epoch's mean loss.
@@ -55,8 +56,8 @@ def run_epochs(
     validation_scores: list[float] = []
     best, n_stalls = math.inf, 0
     while len(losses) < stopping.max_iter:
-        sums = [learner.learn(*block, rule) for block in blocks()]
-        losses.append(sum(loss for loss, _ in sums) / sum(weight for _, weight in sums))
+        loss, weight = learner.learn(*block, rule)
+        losses.append(loss / weight)
         report(losses[-1])
         if validate is not None:
             validation_scores.append(validate(*learner.coefficients()))
@@ -73,11 +74,10 @@ def run_epochs(
 
 
 def _penalty(learner: Learner, rule: Rule) -> float:
-    if not (rule.l1 or rule.l2):
+    if not rule.is_penalised:
         return 0.0
-    weights = learner.coef.read(averaged=False).ravel()
     with np.errstate(all="ignore"):
-        return float(rule.l2 / 2 * np.einsum("i,i", weights, weights) + (rule.l1 and rule.l1 * np.abs(weights).sum()))
+        return penalty_of(learner.coef.read(averaged=False), rule.l1, rule.l2)
 
 
 def by_rows(problem: Problem) -> Problem:

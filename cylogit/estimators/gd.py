@@ -1,19 +1,18 @@
 """Full-batch gradient descent."""
 
-import math
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
-from cylogit._input import Training, parameters
-from cylogit._kernels import exact
-from cylogit._matrix import Floats, compressed, make_loss
+from cylogit._input import parameters
+from cylogit._matrix import compressed, make_loss
 from cylogit._progress import progress_bar
-from cylogit._solvers import NonFiniteError, Penalty, Settings, Solution, solve
-from cylogit._solvers.descent import Objective, Point, automatic_steps, constant_steps, descend
-from cylogit._solvers.separation import warn_if_separated
+from cylogit._solvers import NonFiniteError, Solution
+from cylogit._solvers.descent import Objective, automatic_steps, constant_steps, descend, parameters_of
 from cylogit.estimators.iterative import TOO_SMALL, IterativeClassifier, advance
+
+_PATIENCE = 1000  # automatic steps that have not met tol, after which the exact solver goes on
 
 
 class GDClassifier(IterativeClassifier):
@@ -35,7 +34,8 @@ class GDClassifier(IterativeClassifier):
     max_iter : int
         The most steps.
     tol : float or None
-        Stop once ten steps have changed the objective by less than this share of it.
+        Stop once ten steps have changed the objective by less than this share of it. With "auto", the exact solver then
+        replaces a result that is over ten times that above the minimum; it also takes over after 1,000 steps.
     fit_intercept : bool
     class_weight : dict or "balanced", optional
     warm_start : bool
@@ -98,51 +98,30 @@ class GDClassifier(IterativeClassifier):
         )
         automatic = parameters.choice("learning_rate", self.learning_rate, ("auto", "constant")) == "auto"
         eta = parameters.number("eta0", self.eta0, 0, ends="()")
-        fit_intercept, limits = parameters.flag("fit_intercept", self.fit_intercept), self._limits()
+        fit_intercept, (max_iter, tol) = parameters.flag("fit_intercept", self.fit_intercept), self._limits()
         training = self._read(X, y, sample_weight)
         start = self._start(training, coef_init, intercept_init)
-        with progress_bar(self.verbose, type(self).__name__, limits[0], "step") as bar, np.errstate(all="ignore"):
+        is_checked = automatic and tol is not None
+        n_steps = min(max_iter, _PATIENCE) if is_checked else max_iter
+        with progress_bar(self.verbose, type(self).__name__, n_steps, "step") as bar, np.errstate(all="ignore"):
             loss = compressed(make_loss(training.problem, fit_intercept, self._count_threads(), center=automatic))
             objective = Objective(loss, alpha * l1_ratio, alpha * (1 - l1_ratio))
-            point = objective.at(_parameters(loss, start))
+            point = objective.at(parameters_of(loss, *start) if start else np.zeros((loss.width, loss.n_outputs)))
             steps = automatic_steps(objective, point) if automatic else constant_steps(objective, point, eta)
             try:
-                theta, losses, converged = descend(objective, steps, *limits, partial(advance, bar))
-                if automatic and converged and (beyond := self._past_plateau(training, objective, theta)):
-                    theta, losses[-1] = beyond.theta, beyond.loss
+                theta, losses, converged = descend(objective, steps, n_steps, tol, partial(advance, bar))
+                total, converged = objective.total_weight, converged or n_steps < max_iter
+                fit = Solution(*loss.coefficients(theta), losses[-1] * total)
+                if is_checked and converged:
+                    fit = self._checked(training, objective.l1 * total, objective.l2 * total, fit)
+                    losses[-1] = fit.loss / total
             except NonFiniteError:
                 raise self._why_not_finite(training) from None
             except FloatingPointError:
                 raise ValueError(TOO_SMALL) from None
-        if losses[-1] > point.loss:
+        if overshot := losses[-1] > point.loss:
             self._check_divergence(losses[-1], len(training.classes))
-        coef, intercept = loss.coefficients(theta)
-        self._set_fitted(coef, intercept, *training[1:], loss_history_=np.array(losses), n_iter_=len(losses))
-        solution = Solution(coef, intercept, losses[-1] * objective.total_weight, suspect=True)
-        if not (automatic and alpha == 0 and self._warn_if_separated(training, solution)):
-            self._warn_of_trouble(converged, overshot=losses[-1] > point.loss)
+        self._set_fitted(fit.coef, fit.intercept, *training[1:], loss_history_=np.array(losses), n_iter_=len(losses))
+        if not (automatic and alpha == 0 and self._warn_if_separated(training, fit._replace(suspect=True))):
+            self._warn_of_trouble(converged, overshot, fit.failure)
         return self
-
-    def _past_plateau(self, training: Training, objective: Objective, theta: Floats) -> Point | None:
-        """Far outliers and nearly equal columns halt gradient steps early. The exact fit's optimum, if it is so."""
-        loss, alpha = objective.loss, objective.l1 + objective.l2
-        penalty = Penalty(1 / (alpha * objective.total_weight), objective.l1 / alpha) if alpha else Penalty(math.inf)
-        settings = Settings(self.fit_intercept, n_threads=self._count_threads())
-        fit = solve(training.problem, penalty, settings, Solution(*loss.coefficients(theta)))
-        beyond = objective.at(_parameters(loss, (fit.coef, fit.intercept)))
-        reached = objective.value(objective.at(theta))
-        return beyond if objective.value(beyond) < (1 - 10 * (self.tol or 0)) * reached else None
-
-    def _warn_if_separated(self, training: Training, solution: Solution) -> bool:
-        settings = Settings(self.fit_intercept, n_threads=self._count_threads())
-        return warn_if_separated(training.problem, Penalty(math.inf), settings, solution, training.schema.names)
-
-
-def _parameters(loss: exact.RowLoss, start: tuple[Floats, Floats] | None) -> Floats:
-    """The inverse of `loss.coefficients`."""
-    theta = np.zeros((loss.width, loss.n_outputs))
-    if start is not None:
-        coef, intercept = start
-        theta[: len(loss.center)] = coef.T
-        theta[len(loss.center) :] = intercept + coef @ loss.center
-    return theta

@@ -9,21 +9,26 @@ from cylogit._input import Schema, Training, non_finite_error, parameters, read_
 from cylogit._input.arrays import read_numbers
 from cylogit._matrix.forms import Floats
 from cylogit._progress import Bar
-from cylogit._reports import bad_values_error
+from cylogit._reports import bad_values_error, warn_of_failures
+from cylogit._solvers import Penalty, Settings, Solution
+from cylogit._solvers.handover import near_optimum
+from cylogit._solvers.separation import warn_if_separated
 from cylogit._warnings import warn_not_converged
 from cylogit.estimators.base import LinearClassifier
 from cylogit.estimators.protocol import not_fitted_error
 
 TOO_SMALL = "Some values in X are too small to learn from: their squares underflow. Rescale them."
+_SLACK = 10  # times tol: the relative excess up to which an automatic descent keeps its own result
 
 
 class IterativeClassifier(LinearClassifier):
-    """Starting values, the loss history, and the errors of a step that is too large."""
+    """Starting values, the loss history, the check of the result, and the errors of a step that is too large."""
 
     learning_rate: str
     eta0: float
     max_iter: int
     tol: float | None
+    fit_intercept: bool
     warm_start: bool
     class_weight: Any
     loss_history_: Floats
@@ -74,6 +79,16 @@ class IterativeClassifier(LinearClassifier):
             return None
         return read_start(coef, "coef_init", shape), read_start(intercept, "intercept_init", shape[:1])
 
+    def _settings(self) -> Settings:
+        return Settings(bool(self.fit_intercept), n_threads=self._count_threads())
+
+    def _checked(self, training: Training, l1: float, l2: float, reached: Solution) -> Solution:
+        """That result if it is near the optimum, or else the optimum. The penalties go with the summed loss."""
+        return near_optimum(training.problem, l1, l2, self._settings(), reached, _SLACK * float(self.tol or 0))
+
+    def _warn_if_separated(self, training: Training, fit: Solution) -> bool:
+        return warn_if_separated(training.problem, Penalty(math.inf), self._settings(), fit, training.schema.names)
+
     def _why_not_finite(self, training: Training) -> ValueError:
         """Name the cause of a score or a weight that is not finite."""
         if self.learning_rate == "auto" or non_finite_error(training.problem.X, training.schema):
@@ -92,8 +107,8 @@ class IterativeClassifier(LinearClassifier):
             f"Use learning_rate='auto', or {remedy}, or scale the columns."
         )
 
-    def _warn_of_trouble(self, converged: bool, overshot: bool) -> None:
-        """Say if steps that may have been too large ended on a useless model, or if the fit ran out of iterations."""
+    def _warn_of_trouble(self, converged: bool, overshot: bool, failure: str | None) -> None:
+        """Say if steps that may have been too large ended on a useless model, or if the fit stopped short."""
         if overshot and self.learning_rate != "auto" and self.loss_history_[-1] > 2 * math.log(len(self.classes_)):
             warn_not_converged(
                 f"The fit stopped at a mean log loss of {self.loss_history_[-1]:.3g}, which is worse than guessing. "
@@ -104,6 +119,8 @@ class IterativeClassifier(LinearClassifier):
                 f"Maximum number of iterations reached before convergence: max_iter={self.max_iter}. Raise it to "
                 "improve the fit, or set tol=None to run exactly that many."
             )
+        else:
+            warn_of_failures([failure])
 
 
 def read_start(values: Any, name: str, shape: tuple[int, ...]) -> Floats:

@@ -15,13 +15,14 @@ from cylogit._kernels import online
 from cylogit._matrix.forms import Floats
 from cylogit._matrix.sharded import Sharded
 from cylogit._progress import progress_bar
-from cylogit._solvers.spec import NonFiniteError
+from cylogit._solvers.spec import NonFiniteError, Solution
 from cylogit._solvers.stochastic import Checkpoint, Learner, Rule
 from cylogit._solvers.stochastic_epochs import Block, Stopping, accuracy, by_rows, hold_out, run_epochs
 from cylogit.estimators.iterative import TOO_SMALL, advance, read_start
 from cylogit.estimators.streaming import StreamingClassifier
 
 _L1_SHARES = {"l2": 0.0, "l1": 1.0, "elasticnet": None, None: 0.0}
+_PATIENCE = 5  # times n_iter_no_change: automatic epochs that have not met tol, after which the exact solver goes on
 _ENOUGH_TO_JUDGE = 32  # rows; fewer may have an enormous mean loss by chance
 
 
@@ -52,7 +53,10 @@ class SGDClassifier(StreamingClassifier):
         The most epochs of `fit`.
     tol : float or None
         `fit` stops after `n_iter_no_change` epochs in a row that improve on the best objective by less than this.
-    n_iter_no_change : int
+        With "auto" and no `early_stopping`, the exact solver then replaces a result that is over a share of ten times
+        `tol` above the minimum; it also takes over after five times `n_iter_no_change` epochs.
+    n_iter_no_change : int, optional
+        By default 1 where the exact solver checks the result, and otherwise 5.
     shuffle : bool
         Whether each epoch, and each call of `partial_fit`, takes its rows in a new random order.
     average : bool or int
@@ -107,7 +111,7 @@ class SGDClassifier(StreamingClassifier):
         batch_size: int = 1,
         max_iter: int = 1000,
         tol: float | None = 1e-3,
-        n_iter_no_change: int = 5,
+        n_iter_no_change: int | None = None,
         shuffle: bool = True,
         average: bool | int = False,
         early_stopping: bool = False,
@@ -147,31 +151,47 @@ class SGDClassifier(StreamingClassifier):
             For bad input, or if the steps diverge. An earlier fit stays whole.
         """
         rule = self._rule()
-        stopping = Stopping(*self._limits(), parameters.integer("n_iter_no_change", self.n_iter_no_change, 1))
+        max_iter, tol = self._limits()
+        is_checked = rule.is_adaptive and tol is not None and not parameters.flag("early_stopping", self.early_stopping)
+        n_stalls = (1 if is_checked else 5) if self.n_iter_no_change is None else self.n_iter_no_change
+        n_stalls = parameters.integer("n_iter_no_change", n_stalls, 1)
         training = read_any_training(
             X, y, sample_weight=sample_weight, class_weight=self.class_weight, n_jobs=self.n_jobs
         )
         start = self._start(training, coef_init, intercept_init)
         learner = self._new_learner(training, rule)
         block, validate = self._split(training, rule, learner.seed)
+        stopping = Stopping(min(max_iter, _PATIENCE * n_stalls) if is_checked else max_iter, tol, n_stalls)
         with progress_bar(self.verbose, type(self).__name__, stopping.max_iter, self._unit) as bar:
             try:
                 if start is not None:
                     learner.start_from(*start, *block, rule)
-                history = run_epochs(learner, lambda: [block], rule, stopping, validate, partial(advance, bar))
+                history = run_epochs(learner, block, rule, stopping, validate, partial(advance, bar))
                 learner.check_finite()
+                self._check_divergence(history.losses[-1], len(training.classes))
+                if rule.is_adaptive and not rule.is_penalised and start is None and learner.coef.has_underflowed():
+                    raise ValueError(TOO_SMALL)
+                fit, converged = Solution(*learner.coefficients()), history.converged or stopping.max_iter < max_iter
+                if is_checked and converged:
+                    fit = self._finish(learner, training, rule, fit)
             except NonFiniteError:
                 raise self._why_not_finite(training) from None
-        self._check_divergence(history.losses[-1], len(training.classes))
-        if rule.form[0] and not (rule.l1 or rule.l2) and start is None and learner.coef.has_underflowed():
-            raise ValueError(TOO_SMALL)
-        written = self._written_out(learner)  # first, so that running out of memory leaves the earlier model
+        written = self._written_out(fit.coef, fit.intercept)  # first, so that running out of memory changes nothing
         self._adopt(learner, training)
         vars(self).update(written)
         self.loss_history_, self.validation_scores_ = np.array(history.losses), np.array(history.validation_scores)
         self.n_iter_, self.t_ = len(history.losses), learner.n_rows_seen + 1.0
-        self._warn_of_trouble(history.converged, overshot=stopping.tol is not None)
+        if rule.is_penalised or not self._warn_if_separated(training, fit):
+            self._warn_of_trouble(converged, tol is not None, fit.failure)
         return self
+
+    def _finish(self, learner: Learner, training: Training, rule: Rule, reached: Solution) -> Solution:
+        """The checked result, from which the learner then goes on."""
+        n_rows = training.problem.X.shape[0]
+        fit = self._checked(training, rule.l1 * n_rows, rule.l2 * n_rows, reached)
+        if fit.coef is not reached.coef:
+            learner.assign(fit.coef, fit.intercept)
+        return fit
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Learn from these rows once, going on from any earlier call or `fit`, and return the model.

@@ -43,15 +43,14 @@ class StreamingClassifier(IterativeClassifier):
         if self._learner is None:
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
         with self._learner.lock:
-            written = self._written_out(self._learner)
+            written = self._written_out(*self._learner.coefficients())
             self._published = written["_published"]
             vars(self).setdefault("coef_", written["coef_"])
             vars(self).setdefault("intercept_", written["intercept_"])
             return vars(self)[name]
 
     @staticmethod
-    def _written_out(learner: Learner) -> dict[str, Any]:
-        coef, intercept = learner.coefficients()
+    def _written_out(coef: Floats, intercept: Floats) -> dict[str, Any]:
         return {"coef_": coef, "intercept_": intercept, "_published": (coef.copy("K"), intercept.copy())}
 
     def _withdraw(self) -> None:

@@ -37,7 +37,7 @@ def learnt(X, y, weight, n_classes, rule, centered=False):
     problem = read_training(X, y, sample_weight=weight, classes=np.arange(n_classes)).problem
     learner = Learner(X.shape[1], problem.n_outputs, rule.form, seed=0)
     if not centered:
-        learner.centers = learner.centers._replace(sample=None)
+        learner.centers.sample = None
     loss, _ = learner.learn(problem, np.arange(len(y)), rule)
     return *learner.coefficients(), loss
 
@@ -57,6 +57,18 @@ def test_a_pass_takes_the_reference_steps(kernel, rule, n_features, n_classes):
     expected = run(X, y, weight, 1 if n_classes == 2 else n_classes, rule)
     for form in (np.asarray, sparse.csr_array):
         assert_same(learnt(form(X), y, weight, n_classes, rule), expected)
+
+
+@pytest.mark.parametrize("rule", [rule for rule in RULES.values() if rule.is_adaptive], ids=str)
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_outliers_take_the_reference_steps(kernel, rule, n_classes):
+    rng = np.random.default_rng(0)
+    X, y, weight = rng.normal(size=(400, 11)), rng.integers(n_classes, size=400), np.ones(400)
+    X[0, 3], weight[[250, 300, 301]] = 1e4, 1e4
+    X[[100, 101, 150, 200]] *= 1e3
+    expected = reference.adaptive(X, y, weight, 1 if n_classes == 2 else n_classes, rule)
+    for form in (np.asarray, sparse.csr_array):
+        assert_same(learnt(form(X), y, weight, n_classes, rule), expected, 1e-8)
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])

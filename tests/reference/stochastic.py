@@ -48,29 +48,58 @@ def adaptive(X, y, weight, n_outputs, rule):
     """The same for the automatic rule, on columns that need no centring. The intercept is the last feature."""
     X = np.column_stack([X, np.ones(len(X))])
     penalised = np.append(np.ones(X.shape[1] - 1), 0)[:, None]
+    moving = np.append(np.ones(X.shape[1] - 1), rule.fit_intercept)
     z, sigma = np.zeros((X.shape[1], n_outputs)), np.zeros((X.shape[1], 1))
-    sums, loss, error_sum = [0, 0, 0], 0.0, 0.0
+    z_sum, sigma_sum, threshold_sum, ridge_sum = 0 * z, 0 * sigma, 0 * sigma, 0 * sigma
+    loss, error_sum, all_mass = 0.0, 0.0, 0.0
     for start in range(0, len(y), rule.batch_size):
         rows = slice(start, start + rule.batch_size)
         threshold, ridge = start * rule.l1 * penalised, start * rule.l2 * penalised + 1e-200
         losses, residuals = losses_and_residuals(X[rows] @ (soft(z, threshold) / (sigma + ridge)), y[rows])
         loss += losses @ weight[rows]
         errors = -np.expm1(-losses)
-        moves = errors * np.minimum(weight[rows, None] * X[rows] ** 2 / (sigma + ridge).T, 3).sum(axis=1)
+        leverages = weight[rows, None] * moving * X[rows] ** 2 / (sigma + ridge).T
+        moves = errors * np.minimum(leverages, 3).sum(axis=1)
         dampings = 6 / (6 + np.maximum(moves, moves.sum() / np.sqrt(len(moves))))
+        n_far = (np.clip(leverages - 100, 0, 1) * (sigma.T > 0)).sum(axis=1)
         for i in np.flatnonzero(weight[rows])[::-1]:
-            x, s, total = X[start + i, :, None].copy(), weight[start + i], sigma + ridge
-            rate = np.count_nonzero(x) ** 0.5 / (6 * n_outputs**0.75 * np.sqrt(error_sum + 1))
-            x[-1] *= rule.fit_intercept
-            growth = rate * s * errors[i] * x**2
-            first = np.maximum(s * x**2 / 3 - total, 0) * (sigma == 0)
-            z += soft(z, threshold) / total * (np.minimum(growth, 0.1 * total) + first)
-            z -= dampings[i] * s * x * residuals[i]
-            sigma = sigma + np.max([growth, first, s * errors[i] * x**2 / 3 - total], axis=0)
+            row, s, total = X[start + i], weight[start + i], sigma + ridge
+            x = (row * moving)[:, None]
+            rate = np.count_nonzero(row) ** 0.5 / (6 * n_outputs**0.75 * np.sqrt(error_sum + 1))
             error_sum += errors[i]
+            usual = rate * s * errors[i] * x**2
+            first = np.maximum(s * x**2 / 3 - total, 0) * (sigma == 0)
+            growth = np.max([usual, first, s * errors[i] * x**2 / 3 - total], axis=0)
+            if 2 * n_far[i] <= np.count_nonzero(row):
+                z += soft(z, threshold) / total * (np.minimum(usual, 0.1 * total) + first)
+                z -= dampings[i] * s * x * residuals[i]
+                sigma = sigma + growth
+            else:
+                growth = np.maximum(np.minimum(growth, total), first)
+                z += soft(z, threshold) / total * growth
+                sigma = sigma + growth
+                z -= implicit_step(row @ (soft(z, threshold) / (sigma + ridge)), y[start + i], x, s, sigma + ridge)
+            if (start + i) % 31 == 0:
+                wanted = 10 * (1 + 2 * rate * (error_sum + 1)) * s * x**2
+                frozen = (sigma_sum > 0.997 * all_mass * sigma) & (wanted > 0) & (wanted + ridge < sigma)
+                share = np.where(frozen, np.maximum(wanted / (sigma + 1e-300), 1e-3), 1)
+                z += soft(z, threshold) * (share - 1) * sigma / (sigma + ridge)
+                z_sum += soft(z_sum, threshold_sum) * (share - 1) * sigma_sum / (sigma_sum + ridge_sum + 1e-300)
+                sigma, sigma_sum = share * sigma, share * sigma_sum
         seen = start + len(losses)
-        state = z, seen * rule.l1 * penalised, sigma + seen * rule.l2 * penalised + 1e-200
         mass = len(losses) * (seen >= rule.average_from if rule.average_from else seen**2)
-        sums = [total + mass * part for total, part in zip(sums, state, strict=True)]
-    weights = soft(sums[0], sums[1]) / sums[2]
+        all_mass += mass
+        z_sum += mass * z
+        sigma_sum += mass * sigma
+        threshold_sum += mass * seen * rule.l1 * penalised
+        ridge_sum += mass * (seen * rule.l2 * penalised + 1e-200)
+    weights = soft(z_sum, threshold_sum) / (sigma_sum + ridge_sum)
     return weights[:-1].T, weights[-1], loss
+
+
+def implicit_step(margins, label, x, weight, curvatures):
+    """What the step of an outlying row takes from z."""
+    (loss,), (residuals,) = losses_and_residuals(margins[None], np.array([label]))
+    leverage, error = (x**2 / curvatures).sum(), -np.expm1(-loss)
+    wanted, slope = loss + error * np.log1p(weight * leverage * error), leverage * residuals @ residuals
+    return (wanted / slope if wanted < weight * slope else weight) * x * residuals

@@ -1,0 +1,45 @@
+"""The end of an automatic descent: far outliers, uneven weights and nearly equal columns halt gradient steps well short
+of the optimum, so the exact solver goes on from any result that is not shown to be near it."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from cylogit._matrix import Floats, Problem, Sharded, make_loss
+from cylogit._solvers.choose import solve
+from cylogit._solvers.descent import parameters_of, penalty_of, soft_threshold
+from cylogit._solvers.spec import Penalty, Settings, Solution
+from cylogit._solvers.working_set import LARGEST_SHARDED_SET
+
+
+def near_optimum(problem: Problem, l1: float, l2: float, settings: Settings, start: Solution, slack: float) -> Solution:
+    """`start`, if the summed loss plus l1 * |w| + l2 / 2 * w^2 is within a relative `slack` of its least value there;
+    or else the exact fit. Either way, `failure` and `suspect` are those of the exact fit, if it was needed."""
+    if l1 and isinstance(problem.X, Sharded) and start.coef.size > LARGEST_SHARDED_SET:  # which it might refuse
+        return start
+    with np.errstate(all="ignore"):
+        value, gap = _value_and_gap(make_loss(problem, settings.fit_intercept, settings.n_threads), l1, l2, start)
+    if gap <= slack * (value - gap):
+        return start
+    penalty = Penalty(1 / (l1 + l2), l1 / (l1 + l2)) if l1 + l2 else Penalty(math.inf)
+    # A lasso is quickest from zero, with a working set that holds no feature needlessly.
+    fit = solve(problem, penalty, settings, None if l1 else start)
+    if value <= (1 + slack) * (fit.loss + penalty_of(fit.coef, l1, l2)):
+        return start._replace(failure=fit.failure, suspect=fit.suspect)
+    return fit
+
+
+def _value_and_gap(loss: Any, l1: float, l2: float, point: Solution) -> tuple[float, float]:
+    """The objective, and the duality gap of its residuals, which bounds the excess where there is a ridge."""
+    value, gradient = loss.evaluate(parameters_of(loss, point.coef, point.intercept))
+    weights: Floats = point.coef.T
+    penalty = penalty_of(weights, l1, l2)
+    if not l2:
+        return value + penalty, math.inf
+    pulls, on_intercepts = gradient[: len(weights)], gradient[len(weights) :]
+    # Where these slopes are small beside the loss, the best intercepts are much less than 1 away.
+    gap = penalty + float(np.einsum("jk,jk", pulls, weights) + np.abs(on_intercepts).sum())
+    if l1:
+        soft_threshold(pulls, l1)
+    return value + penalty, gap + penalty_of(pulls, 0, 1 / l2)
