@@ -163,7 +163,7 @@ exact, lasso = cylogit.LogisticRegression(n_jobs=2), cylogit.LogisticRegression(
 descents = cylogit.GDClassifier(max_iter=2, tol=None), cylogit.SGDClassifier(max_iter=1, tol=None)
 _, most = resource.getrlimit(resource.RLIMIT_AS)
 cases = [(exact, tall), (exact, wide), (exact, text), (lasso, text), *zip(descents, (tall, text))]
-for model, X in [*cases, (cylogit.LogisticRegressionCV([1], cv=2, n_jobs=2), tall[:20_000])]:
+for model, X in [*cases, (cylogit.LogisticRegressionCV([1], cv=2, n_jobs=1), tall[:20_000])]:
     y = np.arange(X.shape[0]) % 3
     earlier, failures = model.fit(tall[:50], y[:50]).coef_.copy(), 0
     while True:
@@ -180,6 +180,17 @@ for model, X in [*cases, (cylogit.LogisticRegressionCV([1], cv=2, n_jobs=2), tal
     print(failures)
 """
     assert sum(map(int, run_script(script).split())) >= 6
+
+
+def test_no_room_for_a_fold_s_thread_is_a_memory_error(monkeypatch):
+    """Simulated, since NumPy's own broadcasting can crash in a new thread that has no memory."""
+
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr("threading.Thread.start", refuse)
+    with pytest.raises(MemoryError, match="n_jobs=1"):
+        run_job("cv")
 
 
 def test_more_than_two_billion_entries():
