@@ -1,4 +1,7 @@
-"""`logit` beside statsmodels: fits with standard errors, and the questions that follow a fit."""
+"""`logit` beside statsmodels: fits with standard errors, and the questions that follow a fit.
+
+statsmodels has neither Firth's correction nor profile intervals for it, so there the peer is firthmodels, with Numba.
+"""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -7,16 +10,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import statsmodels.api as sm
+from firthmodels import FirthLogisticRegression
 
 import cylogit
 from bench.race.datasets import correlated
 from bench.timing import Comparison, best_time
 
 
-def compare(task: str, theirs: Callable[[], Any], ours: Callable[[], Any]) -> Comparison:
+def compare(task: str, theirs: Callable[[], Any], ours: Callable[[], Any], peer: str = "statsmodels") -> Comparison:
     """Both return the same figures."""
-    np.testing.assert_allclose(np.ravel(ours()), np.ravel(theirs()), rtol=1e-5)
-    return Comparison(task, "statsmodels", best_time(theirs, at_least=2), best_time(ours))
+    np.testing.assert_allclose(np.ravel(ours()), np.ravel(theirs()), rtol=1e-5, atol=1e-6 * (peer != "statsmodels"))
+    return Comparison(task, peer, best_time(theirs, at_least=2), best_time(ours))
 
 
 def compare_on(n_rows: int, n_columns: int) -> Iterator[Comparison]:
@@ -60,9 +64,42 @@ def compare_on(n_rows: int, n_columns: int) -> Iterator[Comparison]:
         lambda: theirs.get_prediction(Z).conf_int()[:, 0],
         lambda: ours.predict_interval(X).low,
     )
+    yield compare(f"predictions, {shape}", lambda: theirs.predict(Z), lambda: ours.predict(X))
+    numbers = frame.iloc[:, :n_columns]
+    with_ones = sm.add_constant(numbers)
+    theirs, ours = sm.Logit(y, with_ones).fit(disp=0), cylogit.logit(numbers, y)
+    yield compare(f"predictions, pandas, {shape}", lambda: theirs.predict(with_ones), lambda: ours.predict(numbers))
+    theirs, ours = sm.Logit.from_formula(formula, frame).fit(disp=0), cylogit.logit(formula, data=frame)
+    yield compare(f"predictions, formula, {shape}", lambda: theirs.predict(frame), lambda: ours.predict(frame))
+    yield compare(
+        f"marginal effects, formula, {shape}",
+        lambda: theirs.get_margeff().margeff_se[-n_columns:],
+        lambda: ours.marginal_effects().se[-n_columns:],
+    )
+
+
+def compare_refits(n_rows: int, n_columns: int) -> Iterator[Comparison]:
+    X, y = correlated(n_rows, n_columns)
+    shape = f"{n_rows:,} x {n_columns}"
+    yield compare(
+        f"Firth, {shape}",
+        lambda: FirthLogisticRegression(backend="numba").fit(X, y).coef_,
+        lambda: cylogit.logit(X, y, firth=True).coef[1:],
+        "firthmodels",
+    )
+    for firth in (False, True):
+        model = FirthLogisticRegression(backend="numba", penalty_weight=firth / 2)
+        yield compare(
+            f"{'Firth' if firth else 'fit'} and profile intervals, {shape}",
+            lambda model=model: np.roll(model.fit(X, y).conf_int(method="pl"), 1, axis=0),
+            lambda firth=firth: cylogit.logit(X, y, firth=firth).conf_int(method="profile"),
+            "firthmodels",
+        )
 
 
 def comparisons(data_folder: Path | None) -> Iterator[Comparison]:
     """All the data are synthetic."""
     yield from compare_on(500, 10)
     yield from compare_on(300_000, 20)
+    for shape in ((60, 3), (500, 10), (20_000, 20)):
+        yield from compare_refits(*shape)

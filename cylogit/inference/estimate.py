@@ -42,15 +42,33 @@ def estimate(problem: Problem, settings: Settings, firth: bool) -> Estimate:
     solution = solve(problem, _NO_PENALTY, settings)
     likelihood = Likelihood(problem, settings)
     theta = _centred(solution, likelihood)
+    is_doubtful = bool(solution.suspect or solution.failure)
+    if firth and is_doubtful:  # the fit may be far along a separating direction
+        theta = np.zeros_like(theta)
     hessian = likelihood.hessian(theta)
     root, _ = resolved_root(hessian)
     near_singular = root.shape != hessian.shape
-    if not (near_singular or firth or solution.suspect or solution.failure):
+    if firth and not near_singular and (fit := _quick_firth(likelihood, theta, root)):
+        return fit
+    if not (near_singular or firth or is_doubtful):
         loss, gradient = likelihood.evaluate(theta)
         slope = gradient.dot(root)
         if slope.dot(slope) <= 1e-15 * loss:  # the Newton step that is left changes the information by nothing
             return Estimate(likelihood.point(theta - root.dot(slope)), loss, root)
     return _careful_estimate(likelihood, solution, theta, hessian, near_singular, firth)
+
+
+def _quick_firth(likelihood: Likelihood, theta: Floats, root: Floats) -> Estimate | None:
+    search = likelihood.quick_search(True, theta, root)
+    if search is None or (place := search.minimum()) is None:
+        return None
+    theta = theta + root.dot(place)
+    root, kept = resolved_root(likelihood.hessian(theta))
+    if not kept.all():
+        return None
+    return Estimate(
+        likelihood.point(theta), likelihood.evaluate(theta)[0], root, penalty=-np.log(root.diagonal()).sum()
+    )
 
 
 def _centred(solution: Solution, likelihood: Likelihood) -> Floats:
@@ -102,7 +120,7 @@ def _careful_estimate(
         null = np.kron(np.eye(n_vectors), relations)
     in_model = np.tile(~aliased, n_vectors)
     active, separation = in_model.copy(), None
-    if firth and (near_singular or solution.suspect or solution.failure):
+    if firth and near_singular:
         theta = np.zeros_like(theta)
         hessian = likelihood.hessian(theta)
     elif not firth:

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cylogit._matrix import Floats, Problem, make_loss
+from cylogit._kernels import exact
+from cylogit._matrix import Floats, Problem, in_cache, make_loss
 from cylogit._matrix.rowwise import sum_rows, times
 from cylogit._solvers.rank import whiten
 from cylogit._solvers.spec import Settings
@@ -72,6 +73,16 @@ class Likelihood:
         """
         change, kept = whiten(self.information(theta, root))
         return times(root, change), -np.log(change.diagonal()).sum() if kept.all() else -np.inf
+
+    def quick_search(self, firth: bool, theta: Floats, root: Floats) -> exact.LevelSearch | None:
+        """The compiled search over theta + span(root), if there is a kernel for the objective."""
+        loss, is_dense = self._loss, isinstance(self.problem.X, np.ndarray)
+        if firth and not (is_dense and self.problem.n_classes == 2 and root.shape[1] == loss.size):
+            return None
+        axes = np.zeros((root.shape[1], loss.size))
+        axes[:, self._places] = root.T
+        loss = exact.FirthLoss(loss) if firth else in_cache(loss) if is_dense else loss
+        return exact.LevelSearch(loss, self._for_kernels(theta), axes)
 
     def objective(self, firth: bool, root: Floats) -> Objective:
         """The loss, less log det(root' H root) / 2 for Firth. Another root of the same span only adds a constant."""

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from cylogit._matrix import Floats, Matrix, Problem
-from cylogit._matrix.rowwise import mean_weight, row_weights, sum_rows
+from cylogit._matrix.rowwise import mean_weight, row_weights, sum_rows, times
 from cylogit._matrix.sharded import Sharded, map_blocks, sum_blocks
 from cylogit._solvers.directions import can_move
 from cylogit._warnings import warn_not_converged
@@ -37,20 +37,27 @@ class Refitter:
 
 def profile_intervals(likelihood: Likelihood, fit: Estimate, z: float) -> Floats:
     """For each coefficient, the values at which twice the fall in the profile log-likelihood is z^2: (k, 2)."""
-    refit, limit = Refitter(likelihood, fit), limits(fit)
+    limit = limits(fit)
     functions = fit.point.uncentred(np.eye(len(limit)))
     ends = np.full((len(limit), 2), np.nan)
+    theta, is_finite = fit.point.theta.ravel(), limit == 0
+    if search := likelihood.quick_search(fit.penalty is not None, theta, fit.root):
+        pulls = times(functions[is_finite], fit.root)
+        reaches = np.column_stack([side * search.reaches(side * pulls, z * z / 2) for side in (-1, 1)])
+        ends[is_finite] = (functions[is_finite] @ theta)[:, None] + reaches
+    left = np.argwhere(np.isnan(ends) & fit.active[:, None])
+    if not len(left):
+        return ends
+    refit = Refitter(likelihood, fit)
     wide_root = fit.root if fit.separation is None else refit.root_at_zero()
-    for j in np.flatnonzero(fit.active):
-        for end, side in enumerate((-1, 1)):
-            function = side * functions[j]
-            if limit[j] == 0:
-                ends[j, end] = side * _upper_end(refit, function, fit.root, z, runaway=False)
-            elif fit.separation is not None:
-                endless = limit[j] == side * np.inf or can_move(
-                    likelihood.problem, fit.separation, function[fit.active]
-                )
-                ends[j, end] = side * (np.inf if endless else _upper_end(refit, function, wide_root, z, runaway=True))
+    for j, end in left:
+        side = 2 * end - 1
+        function = side * functions[j]
+        if is_finite[j]:
+            ends[j, end] = side * _upper_end(refit, function, fit.root, z, runaway=False)
+        elif fit.separation is not None:
+            endless = limit[j] == side * np.inf or can_move(likelihood.problem, fit.separation, function[fit.active])
+            ends[j, end] = side * (np.inf if endless else _upper_end(refit, function, wide_root, z, runaway=True))
     return ends
 
 
