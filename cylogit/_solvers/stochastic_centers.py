@@ -1,5 +1,6 @@
 """What automatic steps subtract from each column, so that one far from zero does not act as a second intercept."""
 
+import copy
 from functools import cached_property
 from typing import Any, Self
 
@@ -17,7 +18,9 @@ NEAR_ZERO = 10  # times the distance from their median that three quarters of a 
 
 class Centers:
     """The centres are the first row, and later the columns' medians over the first rows. A column that is mostly zero
-    therefore stays sparse, and the centres depend only on the order of the rows, not on their batches. Never changed.
+    therefore stays sparse, and the centres depend only on the order of the rows, not on their batches.
+
+    A learner replaces its centres and never changes them, so a checkpoint need not copy them.
     """
 
     def __init__(self, n_features: int, columns: Any = (), values: Any = (), sample: Floats | None = None) -> None:
@@ -43,19 +46,21 @@ class Centers:
     def sampled(self, X: Matrix, rows: Rows) -> Self:
         """The centres after these rows are added to the sample."""
         assert self.sample is not None
-        block, n_earlier, columns = take_rows(X, rows), len(self.sample), self.columns
+        block, n_earlier = take_rows(X, rows), len(self.sample)
         if n_earlier < CANDIDATE_ROWS:
-            columns = np.sort(np.concatenate([columns, _columns_in_use(block, CANDIDATE_ROWS - n_earlier)]))
-            columns = columns[np.diff(columns, prepend=-1) > 0]
-        sample = np.zeros((n_earlier + len(rows), len(columns)))
-        sample[:n_earlier, columns.searchsorted(self.columns)] = self.sample
-        if not isinstance(block, Csr):
-            sample[n_earlier:] = block[:, columns]
-        elif len(columns):
-            places = columns.searchsorted(block.indices).clip(max=len(columns) - 1)
-            found, in_rows = columns[places] == block.indices, np.arange(len(rows)).repeat(np.diff(block.indptr))
-            sample[n_earlier + in_rows[found], places[found]] = block.data[found]
-        return type(self)(self.n_features, columns, sample[0], sample)
+            columns = np.sort(np.concatenate([self.columns, _columns_in_use(block, CANDIDATE_ROWS - n_earlier)]))
+            centers = type(self)(self.n_features, columns[np.diff(columns, prepend=-1) > 0])
+        else:
+            centers = copy.copy(self)  # with what it has cached
+        sample = np.zeros((n_earlier + len(rows), 1 + len(centers.columns)))  # the first column takes all others
+        sample[:n_earlier, 1 + centers.columns.searchsorted(self.columns)] = self.sample
+        if isinstance(block, Csr):
+            in_rows = np.arange(n_earlier, len(sample)).repeat(np.diff(block.indptr))
+            sample[in_rows, centers.places[block.indices]] = block.data
+        else:
+            sample[n_earlier:, 1:] = block[:, centers.columns]
+        centers.values, centers.sample = sample[0, 1:], sample[:, 1:]
+        return centers
 
     def final(self) -> Self:
         """The medians. There are none if sparse rows have only a few, all near zero: those would cost a search of every
