@@ -61,7 +61,7 @@ def assert_plain_fit(fit, changed, atol=1e-4, **arguments):
 def assert_near_optimum(fit, coef, intercept):
     value = Objective(X, y, C=np.inf).value
     assert value(coef[None], intercept) == pytest.approx(
-        value(COEF[None], INTERCEPT), rel=0.02 if fit == "sgd" else 1e-6
+        value(COEF[None], INTERCEPT), rel=0.01 if fit == "sgd" else 1e-6
     )
 
 
@@ -114,17 +114,18 @@ def test_fourteen_events_in_20_000_rows(fit):
     objective, (coef, intercept) = Objective(X, y, C=np.inf), unpenalised(fit, X, y)
     best, its_intercept = unpenalised("exact", X, y)
     excess = objective.value(coef[None], intercept) / objective.lower_bound(best[None], its_intercept) - 1
-    assert excess < (0.02 if fit == "sgd" else 1e-6)
+    assert excess < (0.01 if fit == "sgd" else 1e-6)
 
 
-@pytest.mark.parametrize("fit", ["exact", "cv", "path", "gd", "logit"])
+@pytest.mark.parametrize("fit", ["exact", "cv", "path", "gd", "sgd", "logit"])
 def test_separation_is_named(fit):
     with pytest.warns(SeparationWarning, match="'x0'.*(?i:firth)"):
         unpenalised(fit, X, X[:, 0] > 0)
     indicator = np.isin(np.arange(400), np.flatnonzero(y == 0)[:8])
     with pytest.warns(SeparationWarning, match="'x3'"):
         coef, _ = unpenalised(fit, np.c_[X, indicator], y)
-    assert_allclose(coef[:3], unpenalised("exact", X[~indicator], y[~indicator])[0], atol=1e-3)
+    without = unpenalised("exact", X[~indicator], y[~indicator])[0]
+    assert_allclose(coef[:3], without, atol=0.1 if fit == "sgd" else 1e-3)
 
 
 @pytest.mark.parametrize("fit", EVERY)
@@ -153,7 +154,7 @@ def test_heavy_weights(fit):
     coef, intercept = unpenalised(fit, X, y, sample_weight=weight)
     repeated, objective = unpenalised("exact", X.repeat(weight, 0), y.repeat(weight)), Objective(X, y, weight, C=np.inf)
     excess = objective.value(coef[None], intercept) / objective.value(repeated[0][None], repeated[1]) - 1
-    assert abs(excess) < (0.1 if fit == "sgd" else 1e-6)
+    assert abs(excess) < (0.01 if fit == "sgd" else 1e-6)
 
 
 @pytest.mark.parametrize("fit", EVERY)

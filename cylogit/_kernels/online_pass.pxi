@@ -165,7 +165,6 @@ cdef inline int run_batches(Pass* job, Layout layout, bint softmax, bint adaptiv
     cdef double outcome, crowding, eta = 0, base_rate = 1 / (6 * pow(state.coef.n_outputs, 0.75))
     cdef Py_ssize_t i, size, start = 0
     cdef uint64_t n_earlier = <uint64_t> min(state.progress.n_rows, 1e18)
-    one.count = 1
     if not softmax:
         state.coef.n_outputs = state.coef.n_lanes = state.intercept.n_outputs = 1
     if layout == SPARSE and adaptive:  # as it is already, but now the compiler knows

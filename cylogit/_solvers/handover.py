@@ -1,5 +1,5 @@
 """The end of an automatic descent: far outliers, uneven weights and nearly equal columns halt gradient steps well short
-of the optimum, so the exact solver goes on from any result that is not shown to be near it."""
+of the optimum, so the exact solver checks any result that is not shown to be near it."""
 
 import math
 from typing import Any
@@ -23,8 +23,8 @@ def near_optimum(problem: Problem, l1: float, l2: float, settings: Settings, sta
     if gap <= slack * (value - gap):
         return start
     penalty = Penalty(1 / (l1 + l2), l1 / (l1 + l2)) if l1 + l2 else Penalty(math.inf)
-    # A lasso is quickest from zero, with a working set that holds no feature needlessly.
-    fit = solve(problem, penalty, settings, None if l1 else start)
+    # A plateau is a worse start than zero. So is any point for a lasso, whose working set it fills needlessly.
+    fit = solve(problem, penalty, settings, start if gap < value and not l1 else None)
     if value <= (1 + slack) * (fit.loss + penalty_of(fit.coef, l1, l2)):
         return start._replace(failure=fit.failure, suspect=fit.suspect)
     return fit

@@ -12,7 +12,7 @@ from cylogit._solvers import NonFiniteError, Solution
 from cylogit._solvers.descent import Objective, automatic_steps, constant_steps, descend, parameters_of
 from cylogit.estimators.iterative import TOO_SMALL, IterativeClassifier, advance
 
-_PATIENCE = 1000  # automatic steps that have not met tol, after which the exact solver goes on
+_PATIENCE = 1000  # automatic steps that have not met tol, after which the exact solver takes over
 
 
 class GDClassifier(IterativeClassifier):

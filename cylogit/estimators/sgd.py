@@ -22,7 +22,7 @@ from cylogit.estimators.iterative import TOO_SMALL, advance, read_start
 from cylogit.estimators.streaming import StreamingClassifier
 
 _L1_SHARES = {"l2": 0.0, "l1": 1.0, "elasticnet": None, None: 0.0}
-_PATIENCE = 5  # times n_iter_no_change: automatic epochs that have not met tol, after which the exact solver goes on
+_PATIENCE = 5  # times n_iter_no_change: the automatic epochs after which the exact solver takes over
 _ENOUGH_TO_JUDGE = 32  # rows; fewer may have an enormous mean loss by chance
 
 
@@ -151,17 +151,15 @@ class SGDClassifier(StreamingClassifier):
             For bad input, or if the steps diverge. An earlier fit stays whole.
         """
         rule = self._rule()
-        max_iter, tol = self._limits()
-        is_checked = rule.is_adaptive and tol is not None and not parameters.flag("early_stopping", self.early_stopping)
-        n_stalls = (1 if is_checked else 5) if self.n_iter_no_change is None else self.n_iter_no_change
-        n_stalls = parameters.integer("n_iter_no_change", n_stalls, 1)
+        (max_iter, tol), holds_out = self._limits(), parameters.flag("early_stopping", self.early_stopping)
+        is_checked = rule.is_adaptive and tol is not None and not holds_out
+        stopping = self._stopping(max_iter, tol, is_checked)
         training = read_any_training(
             X, y, sample_weight=sample_weight, class_weight=self.class_weight, n_jobs=self.n_jobs
         )
         start = self._start(training, coef_init, intercept_init)
         learner = self._new_learner(training, rule)
-        block, validate = self._split(training, rule, learner.seed)
-        stopping = Stopping(min(max_iter, _PATIENCE * n_stalls) if is_checked else max_iter, tol, n_stalls)
+        block, validate = self._split(training, rule, learner.seed, holds_out)
         with progress_bar(self.verbose, type(self).__name__, stopping.max_iter, self._unit) as bar:
             try:
                 if start is not None:
@@ -184,14 +182,6 @@ class SGDClassifier(StreamingClassifier):
         if rule.is_penalised or not self._warn_if_separated(training, fit):
             self._warn_of_trouble(converged, tol is not None, fit.failure)
         return self
-
-    def _finish(self, learner: Learner, training: Training, rule: Rule, reached: Solution) -> Solution:
-        """The checked result, from which the learner then goes on."""
-        n_rows = training.problem.X.shape[0]
-        fit = self._checked(training, rule.l1 * n_rows, rule.l2 * n_rows, reached)
-        if fit.coef is not reached.coef:
-            learner.assign(fit.coef, fit.intercept)
-        return fit
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Learn from these rows once, going on from any earlier call or `fit`, and return the model.
@@ -262,14 +252,30 @@ class SGDClassifier(StreamingClassifier):
             parameters.flag("shuffle", self.shuffle),
         )
 
-    def _split(self, training: Training, rule: Rule, seed: int) -> tuple[Block, Callable[..., float] | None]:
+    def _stopping(self, max_iter: int, tol: float | None, is_checked: bool) -> Stopping:
+        """Waiting for more stalls guards against stopping too soon, which the check of the result does better."""
+        n_stalls = (1 if is_checked else 5) if self.n_iter_no_change is None else self.n_iter_no_change
+        n_stalls = parameters.integer("n_iter_no_change", n_stalls, 1)
+        return Stopping(min(max_iter, _PATIENCE * n_stalls) if is_checked else max_iter, tol, n_stalls)
+
+    def _finish(self, learner: Learner, training: Training, rule: Rule, reached: Solution) -> Solution:
+        """The checked result, from which the learner then goes on."""
+        n_rows = training.problem.X.shape[0]
+        fit = self._checked(training, rule.l1 * n_rows, rule.l2 * n_rows, reached)
+        if fit.coef is not reached.coef:
+            learner.assign(fit.coef, fit.intercept)
+        return fit
+
+    def _split(
+        self, training: Training, rule: Rule, seed: int, holds_out: bool
+    ) -> tuple[Block, Callable[..., float] | None]:
         """The rows to learn from, and with early stopping the score of the others."""
         if isinstance(X := training.problem.X, Sharded):
-            if parameters.flag("early_stopping", self.early_stopping):
+            if holds_out:
                 raise ValueError("early_stopping is not supported on Dask input. Leave it False, and stop by tol.")
             return Block(training.problem, np.arange(len(X.keys))), None
         problem = by_rows(training.problem) if rule.shuffle else training.problem
-        if not parameters.flag("early_stopping", self.early_stopping):
+        if not holds_out:
             return Block(problem, np.arange(len(problem.y))), None
         fraction = parameters.number("validation_fraction", self.validation_fraction, 0, 1, "()")
         block, held_out = hold_out(problem, fraction, seed)

@@ -35,6 +35,17 @@ def test_shuffled_sgd_nears_the_optimum_and_can_go_on():
     assert model.partial_fit(X, y).t_ == 8000 * n_epochs + 401
 
 
+@pytest.mark.parametrize("form", [None, sparse.csr_array], ids=["dense", "csr"])
+@pytest.mark.parametrize("penalty", ["l2", "l1"])
+def test_blocks_sorted_by_class_end_near_the_optimum(form, penalty):
+    tall, labels = make_data(n=8000)
+    tall, labels, weight = tall[labels.argsort()], np.sort(labels), np.tile(WEIGHT, 20)
+    model = SGDClassifier(penalty=penalty, alpha=0.01, random_state=0)
+    model.fit(cut(tall, 2000, form=form), cut(labels, 2000), sample_weight=cut(weight, 2000))
+    exact = LogisticRegression(C=1 / 80, l1_ratio=float(penalty == "l1")).fit(tall, labels, weight)
+    assert_allclose(model.coef_, exact.coef_, atol=1e-3)
+
+
 def test_sgd_says_what_is_wrong():
     with pytest.raises(ValueError, match="row 123, column 2"):
         SGDClassifier().fit(cut(np.where(X[123, 2] == X, np.nan, X)), y)
