@@ -11,7 +11,8 @@ cdef class LevelSearch(Arena):
     """BFGS over origin + place @ axes, for axes along which the Hessian at the origin is near the identity."""
     cdef Loss loss
     cdef Py_ssize_t rank
-    cdef double start_value, value
+    cdef double start_value
+    cdef readonly double value  # at the last place evaluated
     cdef double* origin
     cdef double* axes
     cdef double* theta

@@ -75,9 +75,12 @@ class Likelihood:
         return times(root, change), -np.log(change.diagonal()).sum() if kept.all() else -np.inf
 
     def quick_search(self, firth: bool, theta: Floats, root: Floats) -> exact.LevelSearch | None:
-        """The compiled search over theta + span(root), if there is a kernel for the objective."""
+        """The compiled search over theta + span(root), if there is a kernel for the objective.
+
+        Firth's kernel is for designs with no aliased column.
+        """
         loss, is_dense = self._loss, isinstance(self.problem.X, np.ndarray)
-        if firth and not (is_dense and self.problem.n_classes == 2 and root.shape[1] == loss.size):
+        if firth and not (is_dense and self.problem.n_classes == 2):
             return None
         axes = np.zeros((root.shape[1], loss.size))
         axes[:, self._places] = root.T

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from cylogit._kernels import exact
 from cylogit._matrix import Floats, Matrix, Problem
 from cylogit._matrix.rowwise import mean_weight, row_weights, sum_rows, times
 from cylogit._matrix.sharded import Sharded, map_blocks, sum_blocks
@@ -35,13 +36,18 @@ class Refitter:
         return information_factors(self.likelihood, origin, self.likelihood.hessian(origin), self.fit.active).root
 
 
+def _quick_search(likelihood: Likelihood, fit: Estimate, start: Floats, root: Floats) -> exact.LevelSearch | None:
+    firth = fit.penalty is not None
+    return None if firth and fit.null is not None else likelihood.quick_search(firth, start, root)
+
+
 def profile_intervals(likelihood: Likelihood, fit: Estimate, z: float) -> Floats:
     """For each coefficient, the values at which twice the fall in the profile log-likelihood is z^2: (k, 2)."""
     limit = limits(fit)
     functions = fit.point.uncentred(np.eye(len(limit)))
     ends = np.full((len(limit), 2), np.nan)
     theta, is_finite = fit.point.theta.ravel(), limit == 0
-    if search := likelihood.quick_search(fit.penalty is not None, theta, fit.root):
+    if search := _quick_search(likelihood, fit, theta, fit.root):
         pulls = times(functions[is_finite], fit.root)
         reaches = np.column_stack([side * search.reaches(side * pulls, z * z / 2) for side in (-1, 1)])
         ends[is_finite] = (functions[is_finite] @ theta)[:, None] + reaches
@@ -159,10 +165,13 @@ def _offset_gap(big: Problem, small: Problem) -> Floats:
 
 def penalised_statistic(likelihood: Likelihood, fit: Estimate, columns: Floats, start: Floats) -> float:
     """Twice the fall in a Firth fit's penalised log-likelihood when it may use only these combinations of columns."""
-    refit = Refitter(likelihood, fit)
-    directions: Any = np.kron(np.eye(len(fit.point.theta)), columns)
+    directions: Any = columns if len(fit.point.theta) == 1 else np.kron(np.eye(len(fit.point.theta)), columns)
     theta = directions @ start
-    best = refit.over(theta, likelihood.unit_root(theta, directions)[0])
+    root = likelihood.unit_root(theta, directions)[0]
+    if (search := _quick_search(likelihood, fit, theta, root)) and search.minimum() is not None:
+        return 2 * (search.value - fit.loss + (fit.penalty or 0))
+    refit = Refitter(likelihood, fit)
+    best = refit.over(theta, root)
     if not best.converged:
         warn_not_converged("The restricted Firth fit did not converge, so the test's statistic is too large.")
     return 2 * (best.value - refit.least)

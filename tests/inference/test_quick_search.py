@@ -43,13 +43,14 @@ def test_ordinary_data_needs_no_other_search(monkeypatch, table, target, options
     with monkeypatch.context() as patch:
         patch.setattr(Likelihood, "quick_search", lambda *arguments: None)
         slow = logit(table, target, **options)
-        ends = slow.conf_int(method="profile")
-    monkeypatch.delattr(profile, "_upper_end")
+        ends, test = slow.conf_int(method="profile"), slow.lr_test()
+    monkeypatch.delattr(profile, "Refitter")
     monkeypatch.delattr(estimate, "_careful_estimate")
     quick = logit(table, target, **options)
     assert_allclose([quick.coef, quick.se], [slow.coef, slow.se], rtol=1e-7)
     assert quick.loglik_penalized == pytest.approx(slow.loglik_penalized)
     assert_allclose(quick.conf_int(method="profile"), ends, atol=1e-6)
+    assert_allclose(quick.lr_test(), test)
 
 
 def test_threads_change_no_bit():
