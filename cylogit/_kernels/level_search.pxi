@@ -36,12 +36,15 @@ cdef class LevelSearch(Arena):
             self.evaluate(self.start_slope)
         self.start_value = self.value
 
-    def minimum(self):
-        """The place of least loss, or None."""
-        cdef bint found
+    def descend(self, double most_drift=INFINITY):
+        """The place of least loss and True; or, once the curvature has drifted that far, a lower place and False.
+
+        The place is None if the search fails.
+        """
+        cdef int status
         with nogil:
-            found = self.run(NULL, 0, 0)
-        return as_array(self.place, self.rank) if found else None
+            status = self.run(NULL, 0, 0, most_drift)
+        return None if status == STALLED else as_array(self.place, self.rank), status == CONVERGED
 
     def reaches(self, const double[:, ::1] pulls, double rise):
         """For each pull, the greatest pull . place at which the loss is `rise` above the origin's, or NaN."""
@@ -51,14 +54,15 @@ cdef class LevelSearch(Arena):
             raise ValueError(f"Expected pulls of length {self.rank}.")
         with nogil:
             for i in range(pulls.shape[0]):
-                if self.run(&pulls[i, 0], rise, 1e-8):  # an error in the place enters the reach as its square
+                # An error in the place enters the reach as its square.
+                if self.run(&pulls[i, 0], rise, 1e-8, INFINITY) == CONVERGED:
                     found[i] = dot(&pulls[i, 0], self.place, self.rank)
         return found.base
 
-    cdef int run(self, const double* pull, double rise, double tol) except -1 nogil:
+    cdef int run(self, const double* pull, double rise, double tol, double most_drift) except -1 nogil:
         """Each step goes to where the model is `rise` higher and its slope is a multiple of the pull, as in Venzon and
-        Moolgavkar (1988); with no pull, to its minimum. True once a step's squared length is negligible."""
-        cdef Py_ssize_t i, rank = self.rank
+        Moolgavkar (1988); with no pull, to its minimum. Returns a Status."""
+        cdef Py_ssize_t i, n_steps, rank = self.rank
         cdef double multiple, room, allowance = 0, length, swing = INFINITY, drift = 0
         clear(self.place, rank)
         clear(self.inverse, rank * rank)
@@ -66,7 +70,7 @@ cdef class LevelSearch(Arena):
             self.inverse[i * (rank + 1)] = 1
         copy(self.slope, self.start_slope, rank)
         self.value = self.start_value
-        for _ in range(MOST_SEARCH_STEPS if isfinite(self.value) else 0):
+        for n_steps in range(MOST_SEARCH_STEPS if isfinite(self.value) else 0):
             self.apply_inverse(self.slope, -1, self.step)
             if pull:
                 self.apply_inverse(pull, 1, self.spare)
@@ -78,13 +82,15 @@ cdef class LevelSearch(Arena):
             # As in `Newton`, a short step is not enough: the curvature may have fallen by exp(drift), or be about to.
             if length < max(tol * exp(-drift), LEAST_LENGTH) and swing < CALM / 4:
                 add_scaled(self.place, 1, self.step, rank)
-                return True
+                return CONVERGED
             if not (isfinite(length) and self.advance(allowance)):
-                return False
+                return STALLED
             swing = self.loss.swing
             drift += swing
+            if drift > most_drift and n_steps >= 2:
+                return OUT_OF_STEPS
             self.learn()
-        return False
+        return STALLED
 
     cdef int advance(self, double allowance) except -1 nogil:
         """Take as much of the step as raises the loss by less than that share of the allowance."""

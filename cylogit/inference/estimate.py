@@ -15,6 +15,7 @@ from cylogit._solvers.rank import Factors, clean_product, factorise, factorise_s
 from cylogit.inference import sums
 from cylogit.inference.likelihood import Likelihood, minimise
 
+_MOST_ROOTS, _MOST_DRIFT = 20, 2.0  # the drift is in a row's log curvature
 _LEAST_WEIGHT = 1e-100
 _NO_PENALTY = Penalty(C=np.inf)
 _WORKABLE_SIZES = (1e-140, 1e140)  # of a column, whose variance and its inverse must both be floats
@@ -59,16 +60,20 @@ def estimate(problem: Problem, settings: Settings, firth: bool) -> Estimate:
 
 
 def _quick_firth(likelihood: Likelihood, theta: Floats, root: Floats) -> Estimate | None:
-    search = likelihood.quick_search(True, theta, root)
-    if search is None or (place := search.minimum()) is None:
-        return None
-    theta = theta + root.dot(place)
-    root, kept = resolved_root(likelihood.hessian(theta))
-    if not kept.all():
-        return None
-    return Estimate(
-        likelihood.point(theta), likelihood.evaluate(theta)[0], root, penalty=-np.log(root.diagonal()).sum()
-    )
+    """Firth's estimate by the compiled search, which gets a fresh root whenever the information has changed much."""
+    for _ in range(_MOST_ROOTS):
+        search = likelihood.quick_search(True, theta, root)
+        place, is_minimum = search.descend(_MOST_DRIFT) if search else (None, False)
+        if place is None:
+            break
+        theta = theta + root.dot(place)
+        root, kept = resolved_root(likelihood.hessian(theta))
+        if not kept.all():
+            break
+        if is_minimum:
+            penalty = -np.log(root.diagonal()).sum()
+            return Estimate(likelihood.point(theta), likelihood.evaluate(theta)[0], root, penalty=penalty)
+    return None
 
 
 def _centred(solution: Solution, likelihood: Likelihood) -> Floats:

@@ -168,7 +168,7 @@ def penalised_statistic(likelihood: Likelihood, fit: Estimate, columns: Floats, 
     directions: Any = columns if len(fit.point.theta) == 1 else np.kron(np.eye(len(fit.point.theta)), columns)
     theta = directions @ start
     root = likelihood.unit_root(theta, directions)[0]
-    if (search := _quick_search(likelihood, fit, theta, root)) and search.minimum() is not None:
+    if (search := _quick_search(likelihood, fit, theta, root)) and search.descend()[1]:
         return 2 * (search.value - fit.loss + (fit.penalty or 0))
     refit = Refitter(likelihood, fit)
     best = refit.over(theta, root)

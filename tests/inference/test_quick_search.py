@@ -26,7 +26,7 @@ def test_the_firth_kernel(build, n_columns):
     axis = rng.normal(size=len(theta))
     axis -= slope * (axis @ slope) / (slope @ slope)
     plain = exact.RowLoss(table, shares, 1, weight, offset, None, True, False, 2)
-    assert abs(exact.LevelSearch(exact.FirthLoss(plain), theta, axis[None] / 30).minimum()) < 1e-9
+    assert abs(exact.LevelSearch(exact.FirthLoss(plain), theta, axis[None] / 30).descend()[0]) < 1e-9
 
 
 @pytest.mark.parametrize(
