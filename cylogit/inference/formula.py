@@ -123,7 +123,8 @@ class Formula:
             for name in (factor.expr for term in parsed.rhs for factor in term.factors):
                 if name in self.data and self.data[name].dtype.kind in "mM":
                     raise ValueError(f"Column {name!r} holds dates or durations. Turn it into numbers first.")
-            _refuse_missing(self.data, {self._column_of(variable) for variable in parsed.required_variables})
+            required = {self._column_of(variable) for variable in parsed.required_variables}
+            _refuse_missing(self.data, required)
             context = {**scope, "offset": offset}
             self.outcome, self.y = self._read_outcome(parsed.lhs, data, context)
             width = sum(len(self.data[name].cat.categories) for name in self.data.select_dtypes("category"))
@@ -136,7 +137,9 @@ class Formula:
         self._context = {name: context[name] for name in {str(used.root) for used in sources.get("context", ())}}
         used = {self._column_of(variable) for variable in sources.get("data", ())}
         self.data = self.data[[name for name in self.data if name in used]]
-        _refuse_missing(self.data, used)
+        self._dtypes = dict(zip(self.data, self.data.dtypes, strict=True))
+        if used - required:
+            _refuse_missing(self.data, used)
         self._sort_terms()
         self.X, self.offset = self._split(matrix)
         self._first_rows = dense(matrix.__wrapped__[: min(len(self.data) // 2, 20)]).copy()
@@ -158,7 +161,7 @@ class Formula:
     def _read_outcome(self, side: Any, data: Any, context: Mapping[str, Any]) -> tuple[str, Any]:
         name = " + ".join(factor.expr for term in side for factor in term.factors)
         if name in self.data:
-            return name, column(data, name)
+            return name, data[name]
         values = np.asarray(side.get_model_matrix(self.data, context=context, na_action="ignore", output="numpy"))
         if values.shape[1] != 1:
             raise ValueError(
@@ -183,7 +186,7 @@ class Formula:
                     terms_of.setdefault(name, []).append(term)
                     self._factors_of.setdefault(name, []).append(factor)
         fitted = [name for name, terms in terms_of.items() if not all(map(_is_offset, terms))]
-        self.variables = [name for name in fitted if self.data[name].dtype.kind not in "mM"]
+        self.variables = [name for name in fitted if self._dtypes[name].kind not in "mM"]
         self.names = [str(self._spec.column_names[j]) for j in self._columns]
         # The variables that enter in one term alone, as themselves or through C(), and that term's places in X.
         self.own_columns = {
@@ -211,7 +214,7 @@ class Formula:
         frame = _copy_columns(data, list(self.data) or column_names(data)[:1], self._integers)
         _refuse_missing(frame, self.data)
         for name in self.data:
-            if (self.data[name].dtype == "category") != (frame[name].dtype == "category") and len(frame):
+            if (self._dtypes[name] == "category") != (frame[name].dtype == "category") and len(frame):
                 if frame[name].dtype == "category" and frame[name].cat.categories.dtype.kind not in "iufb":
                     raise ValueError(f"Column {name!r} held numbers in training, but now holds text.")
                 frame[name] = frame[name].astype("category" if frame[name].dtype != "category" else float)
@@ -249,18 +252,18 @@ class Formula:
         """The training rows with one variable changed."""
         if not self._is_row_by_row:
             raise ValueError(_NOT_ROW_BY_ROW)
-        dtype = float if isinstance(values, np.ndarray) else self.data[name].dtype
+        dtype = float if isinstance(values, np.ndarray) else self._dtypes[name]
         return self._encode(self.data.assign(**{name: values}).astype({name: dtype}))[0]
 
     def levels(self, name: str, discrete: bool) -> list[Any] | None:
         """The values of a variable that the model treats as categories, or None for a number."""
-        values = self.data[name]
-        if values.dtype == "category":
-            return list(values.cat.categories)
+        dtype = self._dtypes[name]
+        if dtype.name == "category":
+            return list(dtype.categories)
         states = (self._spec.encoder_state.get(factor.expr, (None, {}))[1] for factor in self._factors_of[name])
         encoded = [set(state["categories"]) for state in states if "categories" in state]
-        if not (encoded or discrete or values.dtype == bool):
+        if not (encoded or discrete or dtype.kind == "b"):
             return None
-        distinct = np.unique(values).tolist()
-        is_categorical = values.dtype == bool or any(categories.issuperset(distinct) for categories in encoded)
+        distinct = np.unique(self.data[name]).tolist()
+        is_categorical = dtype.kind == "b" or any(categories.issuperset(distinct) for categories in encoded)
         return distinct if is_categorical else [0, 1] if discrete and distinct == [0, 1] else None

@@ -66,15 +66,19 @@ class Predictor:
             logits -= np.log(np.maximum(np.exp(logits), 1e-300) @ (1 - np.eye(self.n_classes)))
         root = root if root.size else np.zeros((len(root), 1))  # under complete separation
         directions = self.point.uncentred(root).reshape(*self.point.theta.shape, -1).transpose(0, 2, 1)
-        arguments = self._split(directions.reshape(-1, directions.shape[2]))
-        parts = sum_rows(self._errors, Problem(X, logits[:, 0], self.n_classes), *arguments, along=[logits])
-        errors = np.concatenate(parts or [logits])
-        with np.errstate(over="ignore"):
-            p, complement, low, high = 1 / (1 + np.exp([-logits, logits, z * errors - logits, -z * errors - logits]))
-        return {"probability": p, "se": p * complement * errors, "low": low, "high": high}
+        slopes, intercepts = self._split(directions.reshape(-1, directions.shape[2]))
+        rows = Problem(X, logits[:, 0], self.n_classes)
+        parts = sum_rows(self._block_intervals, rows, slopes, intercepts, z, along=[logits]) or [np.empty((4, 0))]
+        return dict(zip(("probability", "se", "low", "high"), np.concatenate(parts, axis=1), strict=True))
 
-    def _errors(self, block: Problem, logits: Floats, slopes: Floats, intercepts: Floats) -> list[Floats]:
-        """The standard errors of the logits, (n, n_outputs)."""
+    def _block_intervals(self, block: Problem, logits: Floats, slopes: Floats, intercepts: Floats, z: float) -> Any:
+        errors = self._logit_errors(block, logits, slopes, intercepts)
+        with np.errstate(over="ignore"):
+            figures = 1 / (1 + np.exp([-logits, logits, z * errors - logits, -z * errors - logits]))
+        figures[1] *= figures[0] * errors  # from 1 - p to the error of p
+        return [figures]
+
+    def _logit_errors(self, block: Problem, logits: Floats, slopes: Floats, intercepts: Floats) -> Floats:
         moves = scores(block.X, slopes, intercepts, self.n_threads).reshape(len(block.y), self.n_classes - 1, -1)
         if self.n_classes > 2:
             # A class's logit moves with its own log odds, less the mean of the others', weighted by their probability.
@@ -85,4 +89,4 @@ class Predictor:
             Z = design(block.X, self.point.center, self.point.intercept)
             for part in np.split(self.null, self.n_classes - 1):
                 errors[clean_product(Z, part).any(axis=1)] = np.nan
-        return [errors]
+        return errors
