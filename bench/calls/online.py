@@ -103,6 +103,14 @@ def _dense_epochs() -> Iterator[Comparison]:
     yield _epochs("50,000 x 50, 10 classes", *correlated(50_000, 50, classes=10))
 
 
+def _default_fit(name: str, split: Split) -> Comparison:
+    """Each stops by its own rule. Only cylogit's result is sure to be near the optimum."""
+    their_seconds, our_seconds = (
+        best_time(partial(make(tol=1e-3).fit, split.X, split.y), 0.1, 2) for make in (theirs, ours)
+    )
+    return Comparison(f"default fit, {name}", "scikit-learn", their_seconds, our_seconds)
+
+
 def _stream(name: str, X: Any, y: Any, size: int, predict: bool = False) -> Comparison:
     def stepper(model: Any) -> Callable[[], None]:
         model.partial_fit(X[:1000], y[:1000], classes=np.unique(y))
@@ -249,5 +257,8 @@ def comparisons(data_folder: Path | None) -> Iterator[Comparison]:
         yield _epochs(name, *data, average=True)
     splits = {name: _split(*data) for name, data in (raced | text_and_clicks | others).items()}
     _print_five_epochs(splits)
+    for name, split in splits.items():
+        if name in raced or sparse.issparse(split.X):  # scikit-learn takes many seconds over the others
+            yield _default_fit(name, split)
     for name in raced | text_and_clicks:
         yield from _to_one_percent(name, splits[name])

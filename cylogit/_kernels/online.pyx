@@ -124,8 +124,14 @@ def read(state, cnp.ndarray features, bint averaged):
     cdef Py_ssize_t i
     averaged = averaged and bank.z_lag != NULL and bank.clock.ridge_sum > 0
     with nogil:
-        for i in range(shape[0]):
-            read_feature(&bank, i if listed == NULL else listed[i], averaged, out + i * shape[1])
+        if listed == NULL and bank.n_outputs == 1 and bank.step == 4 and averaged:  # adaptive, after sparse rows
+            bank.n_outputs, bank.step = 1, 4  # as they are already, but now the compiler makes vectors of the loop
+            bank.sigma, bank.z_lag, bank.sigma_lag = bank.z + 1, bank.z + 2, bank.z + 3
+            for i in range(shape[0]):
+                read_feature(&bank, i, True, out + i)
+        else:
+            for i in range(shape[0]):
+                read_feature(&bank, i if listed == NULL else listed[i], averaged, out + i * shape[1])
     return weights
 
 

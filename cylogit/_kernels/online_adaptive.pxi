@@ -6,7 +6,7 @@
 cdef extern from * nogil:
     """
     #define CELLS(i) (cells + 4 * (Py_ssize_t) columns[i])  /* with two classes: z, sigma and their two lags */
-    #if LANES == 8  /* compilers move the two values one by one, which takes a fifth longer in all */
+    #if LANES == 8  /* left to itself, the compiler moves the values one by one */
     #  include <immintrin.h>
     #  define WITH(v, i) _mm512_insertf64x2(v, _mm_loadu_pd(CELLS(i)), (i) / 2)
     #  define PAIRS(i) WITH(WITH(WITH(_mm512_castpd128_pd512(_mm_loadu_pd(CELLS(i))), i + 2), i + 4), i + 6)
@@ -49,7 +49,7 @@ cdef struct Step:
     double error  # 1 - P(true class), times the row's weight
     double rate  # of sigma's growth
     double size  # z -= size * outer(x, residuals)
-    bint far
+    bint far  # whether the row is an outlier
 
 
 cdef inline void weigh(Bank* bank, Row* row, Reading* reading, Layout layout, bint softmax) noexcept nogil:

@@ -23,7 +23,7 @@ cdef struct Progress:
 
 cdef struct Verdict:  # on one row, before its batch moves the weights
     double error, leverage, n_nonzero
-    bint far
+    bint far  # whether it is an outlier
 
 cdef struct State:
     Bank coef, intercept
