@@ -14,6 +14,7 @@ from cylogit._matrix.forms import Floats, Problem
 
 FAN_IN = 8  # results that one task adds up
 MOST_RETURNED = 16  # results of a round that the client adds up
+HOLD_SECONDS = 0.3  # for which a cluster keeps the results of a round
 
 
 class Summary(NamedTuple):
@@ -79,9 +80,25 @@ def _scheduler() -> Any:
     return base.get_scheduler() or threaded.get
 
 
+def _client_of(get: Any) -> Any:
+    """The client of a cluster's scheduler, or None for a local one."""
+    owner = getattr(get, "__self__", None)
+    return owner if hasattr(owner, "gather") else None
+
+
 def compute(graph: dict[Any, Any], keys: Sequence[Any]) -> list[Any]:
     """One round: run a graph on the active scheduler, and wait for these results."""
-    return list(_scheduler()(graph, list(keys)))
+    get = _scheduler()
+    if (client := _client_of(get)) is None:
+        return list(get(graph, list(keys)))
+    from distributed import Future
+
+    # A client pauses for 10 ms after each message, so releasing the results at once would hold up the next round.
+    held: list[Any] = [Future(key, client) for key in keys]
+    try:
+        return list(get(graph, list(keys)))
+    finally:
+        client.loop.add_callback(client.loop.call_later, HOLD_SECONDS, held.clear)
 
 
 def compute_all(*parts: Sharded) -> list[list[Any]]:
@@ -96,7 +113,7 @@ def keep(*parts: Sharded) -> list[Sharded]:
     Its workers spill to disk, and rebuild what they lose. A local scheduler cannot, so it makes them anew each round.
     """
     get = _scheduler()
-    if not hasattr(getattr(get, "__self__", None), "gather"):
+    if _client_of(get) is None:
         return list(parts)
     keys = [key for part in parts for key in part.keys]
     futures = dict(zip(keys, get(_union(parts), keys, sync=False), strict=True))
