@@ -3,6 +3,7 @@ import sys
 
 import matplotlib
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib import pyplot
 
@@ -87,3 +88,11 @@ def test_missing_matplotlib_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     with pytest.raises(ImportError, match="plot extra: pip install matplotlib"):
         plots.loss_history([1.0])
+
+
+def test_labels_pair_up_by_position_and_must_be_enough():
+    names = pd.Series(["small", "large"], index=[1, 0])
+    legend = plots.coefficient_path([1, 2], [[0, 1], [1, 2]], names).get_legend()
+    assert [text.get_text() for text in legend.texts] == ["large", "small"]
+    with pytest.raises(ValueError, match="classes must have 3 entries"):
+        plots.coefficient_path([1, 2], np.ones((2, 3, 2)), classes=["a"])
