@@ -36,6 +36,9 @@ cdef struct Design:
     const void* indptr
     bint wide_indices, wide_indptr  # int64 rather than int32
 
+cdef enum:
+    ENTRIES_AHEAD = 256  # of a sparse stream, to prefetch
+
 cdef struct SparseRow:
     Py_ssize_t count
     const int32_t* columns
@@ -165,10 +168,17 @@ cdef inline SparseRow sparse_row(const Design* X, Py_ssize_t row, int32_t* spare
 
 
 cdef inline double sparse_dot(SparseRow row, const double* weights) noexcept nogil:
+    return streamed_dot(row, weights, 0)
+
+
+cdef inline double streamed_dot(SparseRow row, const double* weights, Py_ssize_t ahead) noexcept nogil:
+    """With a constant `ahead` above 0, it prefetches the entries that lie that much further on in memory."""
     cdef double a = 0, b = 0, c = 0, d = 0
     cdef Py_ssize_t k = 0
     if row.values == NULL:
         while k + 4 <= row.count:
+            if ahead:
+                prefetch(row.columns + k + ahead)
             a += weights[row.columns[k]]
             b += weights[row.columns[k + 1]]
             c += weights[row.columns[k + 2]]
@@ -176,6 +186,9 @@ cdef inline double sparse_dot(SparseRow row, const double* weights) noexcept nog
             k += 4
     else:
         while k + 4 <= row.count:
+            if ahead:
+                prefetch(row.columns + k + ahead)
+                prefetch(row.values + k + ahead)
             a += row.values[k] * weights[row.columns[k]]
             b += row.values[k + 1] * weights[row.columns[k + 1]]
             c += row.values[k + 2] * weights[row.columns[k + 2]]
@@ -199,3 +212,18 @@ cdef inline void sparse_add(SparseRow row, double scale, double* total) noexcept
     else:
         for k in range(row.count):
             total[row.columns[k]] += scale * row.values[k]
+
+
+cdef inline void streamed_add(SparseRow row, double scale, double* total) noexcept nogil:
+    """`sparse_add`, prefetching the entries further on in memory."""
+    cdef Py_ssize_t left = row.count
+    row.count = 8
+    while left >= 8:
+        prefetch(row.columns + ENTRIES_AHEAD)
+        sparse_add(row, scale, total)
+        row.columns, left = row.columns + 8, left - 8
+        if row.values:
+            prefetch(row.values + ENTRIES_AHEAD)
+            row.values += 8
+    row.count = left
+    sparse_add(row, scale, total)

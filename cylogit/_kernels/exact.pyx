@@ -6,7 +6,7 @@ Parameters are stored feature by feature, theta[j * n_outputs + k], with the int
 import numpy as np
 
 from cpython.exc cimport PyErr_CheckSignals
-from libc.math cimport INFINITY, exp, isfinite, log, log1p, sqrt
+from libc.math cimport INFINITY, copysign, exp, isfinite, log, log1p, sqrt
 from libc.string cimport memmove, memset
 
 from cylogit._kernels.runtime cimport run_parts
@@ -33,6 +33,9 @@ include "newton.pxi"
 include "quasi_newton.pxi"
 include "proximal.pxi"
 include "columns.pxi"
+include "column_sweep.pxi"
+include "column_loss.pxi"
+include "column_descent.pxi"
 include "column_proximal.pxi"
 include "small_loss.pxi"
 include "many.pxi"

@@ -7,19 +7,20 @@ cdef const double LAST_STEP = 3  # a step that gains more than this many times t
 cdef class Proximal(HessianModel):
     """Minimises gradient' step + step' (H + ridge) step / 2 + lasso |theta + step| within bounds, with H stored.
 
-    It reaches H only through `push` and `pull` on a state that is linear in the step, so a subclass need not store it.
+    It reaches H only by pushing to and pulling from a state that is linear in the step, so a subclass need not store it.
     """
     cdef double* state
     cdef double* trial_state
     cdef Py_ssize_t state_size
     cdef double* diagonal
+    cdef double* stiffness  # added to H's diagonal: the ridge, and any damping
     cdef double* point  # theta + step
     cdef double* slopes  # these four have one entry for each parameter of the face
     cdef double* direction
     cdef double* change
     cdef double* product
     cdef Py_ssize_t* face
-    cdef Py_ssize_t* candidates  # the parameters that may move, or NULL for all
+    cdef Py_ssize_t* candidates  # the parameters that may move
     cdef Py_ssize_t* factored  # the face that the Cholesky factor is of
     cdef Py_ssize_t n_face, n_candidates, n_factored
     cdef const double* theta
@@ -28,30 +29,54 @@ cdef class Proximal(HessianModel):
     cdef bint trusts_descent
     cdef double sweep_work
     cdef double slow_rate  # of coordinate descent's gains, above which a linear solve takes over
-    cdef Py_ssize_t n_products
+    cdef bint was_slow  # descent was, in the last round
+    cdef bint is_factor_fresh  # it is of this step's H
+    cdef bint is_direct  # the last direction came from the factor alone
 
     def __init__(self, Loss loss, ridge, lasso, lower, upper):
+        cdef Py_ssize_t j
         self.set_up(loss, ridge, lasso, lower, upper)
         self.hold_hessian()
         self.hold_vectors(self.size)
         self.sweep_work, self.slow_rate = 0.2 * self.size * self.size, 0.4
+        self.stiffness, self.n_candidates = <double*> self.terms.ridge, self.size
+        for j in range(self.size):
+            self.candidates[j] = j
 
     cdef hold_vectors(self, Py_ssize_t state_size):
         cdef Py_ssize_t size = self.size
         self.state_size, self.state, self.trial_state = state_size, self.zeros(state_size), self.zeros(state_size)
-        self.n_candidates, self.diagonal = size, self.zeros(8 * size)
+        self.diagonal = self.zeros(9 * size)
         self.point, self.slopes = self.diagonal + size, self.diagonal + 2 * size
         self.direction, self.change = self.diagonal + 3 * size, self.diagonal + 4 * size
         self.product, self.face = self.diagonal + 5 * size, <Py_ssize_t*> (self.diagonal + 6 * size)
-        self.factored = self.face + size
+        self.factored, self.candidates = self.face + size, self.face + 2 * size
 
-    cdef void push(self, double* state, Py_ssize_t j, double amount) noexcept nogil:
-        """Add `amount` to entry j of the vector that `state` stands for."""
-        add_scaled(state, amount, self.hessian + j * self.size, self.size)
+    cdef void push(self, Py_ssize_t j, double amount) noexcept nogil:
+        """Add `amount` to entry j of the step that the state stands for."""
+        add_scaled(self.state, amount, self.hessian + j * self.size, self.size)
 
-    cdef double pull(self, const double* state, Py_ssize_t j) noexcept nogil:
-        """Entry j of H times that vector."""
-        return state[j]
+    cdef double pull(self, Py_ssize_t j) noexcept nogil:
+        """Entry j of H step."""
+        return self.state[j]
+
+    cdef void pull_face(self, double* out) noexcept nogil:
+        cdef Py_ssize_t i
+        for i in range(self.n_face):
+            out[i] = self.state[self.face[i]]
+
+    cdef double push_face(self, const double* vector, double* out) noexcept nogil:
+        """Make trial_state that of a step on the face. Returns vector' H vector; `out` is NULL or takes H vector."""
+        cdef Py_ssize_t i
+        cdef double energy = 0
+        clear(self.trial_state, self.size)
+        for i in range(self.n_face):
+            add_scaled(self.trial_state, vector[i], self.hessian + self.face[i] * self.size, self.size)
+        for i in range(self.n_face):
+            energy += vector[i] * self.trial_state[self.face[i]]
+            if out:
+                out[i] = self.trial_state[self.face[i]]
+        return energy
 
     cdef double diagonal_at(self, Py_ssize_t j) noexcept nogil:
         return self.hessian[j * (self.size + 1)]
@@ -81,11 +106,12 @@ cdef class Proximal(HessianModel):
         cdef Py_ssize_t j
         cdef double gain
         cdef bint solved = False
-        cdef int _round
-        self.theta, self.gradient, self.accuracy, self.gained, self.n_factored = theta, gradient, accuracy, 0, 0
+        cdef int n_rounds
+        self.theta, self.gradient, self.accuracy, self.gained = theta, gradient, accuracy, 0
+        self.is_factor_fresh = False
         copy(self.point, theta, self.size)
         clear(self.state, self.state_size)
-        for _round in range(40):
+        for n_rounds in range(40):
             gain = self.descend(self.candidates, self.n_candidates) + self.shift_classes()
             if gain == 0:
                 break
@@ -99,9 +125,9 @@ cdef class Proximal(HessianModel):
                 self.list_face()
                 solved = self.solve_face()
                 self.loss.pulse.beat(4 * self.sweep_work)
-                if solved or not self.n_factored:
+                if solved or not self.is_direct:
                     break
-            if self.iterative and _round >= 3 and self.gained > 100 * accuracy:
+            if self.iterative and (self.rough or n_rounds) and self.gained > 100 * accuracy:
                 break  # the next model will differ, so this one is not worth solving to the end
         for j in range(self.size):
             step[j] = self.point[j] - theta[j]
@@ -121,10 +147,14 @@ cdef class Proximal(HessianModel):
         """True if the gains dwindled to nothing without slowing down."""
         cdef double last
         cdef int _sweep
+        if self.was_slow:
+            self.was_slow = False
+            return False
         for _sweep in range(10):
             self.list_face()
             last, gain = gain, self.descend(self.face, self.n_face)
             if gain > self.slow_rate * last:
+                self.was_slow = self.iterative
                 return False
             if gain <= self.negligible(self.gained):
                 return True
@@ -142,13 +172,13 @@ cdef class Proximal(HessianModel):
     cdef double shift_feature(self, Py_ssize_t first, Py_ssize_t K, double way) noexcept nogil:
         """Go from kink to kink while the lasso falls."""
         cdef double* values = self.point + first
-        cdef double lasso = self.terms.lasso[first], ridge = self.terms.ridge[first], gain = 0, slope, room, value
+        cdef double lasso = self.terms.lasso[first], gain = 0, slope, room, value
         cdef Py_ssize_t k, n_behind
         while lasso > 0:
             slope, room, n_behind = 0, INFINITY, 0
             for k in range(K):
                 value = way * values[k]
-                slope += ridge * value
+                slope += way * (self.terms.ridge[first] * self.theta[first + k] + self.restoring(first + k))
                 if value < 0:
                     room, n_behind = min(room, -value), n_behind + 1
                 if self.terms.lower:
@@ -156,40 +186,48 @@ cdef class Proximal(HessianModel):
             slope += lasso * (K - 2 * n_behind)
             if 2 * n_behind < K or slope >= 0 or room <= 0:
                 break
-            value = min(room, -slope / (K * ridge)) if ridge > 0 else room
-            for k in range(K):
-                values[k] += way * value
+            value = min(room, -slope / (sum_of(self.stiffness + first, K) + 1e-300))
+            self.shift(first, way * value)
             gain -= 0.5 * slope * value
             if value < room or self.terms.lower:
                 break
         return gain
 
+    cdef void shift(self, Py_ssize_t first, double amount) noexcept nogil:
+        cdef Py_ssize_t k
+        for k in range(self.loss.n_outputs):
+            self.point[first + k] += amount
+
     cdef double negligible(self, double total) noexcept nogil:
         return 1e-5 * total
 
-    cdef inline double slope_at(self, Py_ssize_t j) noexcept nogil:
-        return self.gradient[j] + self.pull(self.state, j) + self.terms.ridge[j] * (self.point[j] - self.theta[j])
+    cdef inline double restoring(self, Py_ssize_t j) noexcept nogil:
+        return self.stiffness[j] * (self.point[j] - self.theta[j])
+
+    cdef inline double downhill(self, Py_ssize_t j, double value, double slope) noexcept nogil:
+        """The steepest fall of the objective from this value of parameter j, where the smooth part has this slope."""
+        cdef double lasso = self.terms.lasso[j]
+        cdef double rising = -slope - (lasso if value >= 0 else -lasso), falling = slope - (lasso if value <= 0 else -lasso)
+        if self.terms.lower:
+            rising, falling = rising * (value < self.terms.upper[j]), falling * (value > self.terms.lower[j])
+        return max(rising, falling, 0.0)
 
     cdef double descend(self, const Py_ssize_t* which, Py_ssize_t count) noexcept nogil:
-        """One sweep of coordinate descent. Returns a lower bound on the model's fall."""
+        """One sweep of coordinate descent. Returns a lower bound on the model's fall; `change` takes its parts."""
         cdef Py_ssize_t i
         cdef double gain = 0
         for i in range(count):
-            self.change[i] = self.move_one(which[i] if which else i)
+            self.change[i] = self.move_one(which[i])
             gain += self.change[i]
         self.gained += gain
-        self.revisit(which, count, gain)
         return gain
 
-    cdef void revisit(self, const Py_ssize_t* which, Py_ssize_t count, double gain) noexcept nogil:
-        """Follow up a sweep, whose gains are in `change`."""
-        pass
-
     cdef double move_one(self, Py_ssize_t j) noexcept nogil:
-        cdef double old = self.point[j], slope = self.slope_at(j), lasso = self.terms.lasso[j], curvature, new
+        cdef double old = self.point[j], lasso = self.terms.lasso[j], curvature, new
+        cdef double slope = self.gradient[j] + self.pull(j) + self.restoring(j)
         if old == 0 and fabs(slope) <= lasso:
             return 0
-        curvature = self.diagonal_at(j) + self.terms.ridge[j] + 1e-300
+        curvature = self.diagonal_at(j) + self.stiffness[j] + 1e-300
         new = old - (slope + lasso) / curvature
         if new < 0:
             new = min(old - (slope - lasso) / curvature, 0)
@@ -197,7 +235,7 @@ cdef class Proximal(HessianModel):
             new = min(max(new, self.terms.lower[j]), self.terms.upper[j])
         if new == old or not fabs(new) < 1e250:
             return 0
-        self.push(self.state, j, new - old)
+        self.push(j, new - old)
         self.point[j] = new
         return 0.5 * curvature * (new - old) * (new - old)
 
@@ -207,59 +245,53 @@ cdef class Proximal(HessianModel):
             not self.terms.lower or self.terms.lower[j] < self.point[j] < self.terms.upper[j])
 
     cdef void list_face(self) noexcept nogil:
-        cdef Py_ssize_t j
+        cdef Py_ssize_t i
         self.n_face = 0
-        for j in range(self.size):
-            if self.is_free(j):
-                self.face[self.n_face] = j
-                self.n_face += 1
+        for i in range(self.n_candidates):
+            self.face[self.n_face] = self.candidates[i]
+            self.n_face += self.is_free(self.candidates[i])
 
     cdef double multiply(self, const double* vector, double* out) noexcept nogil:
-        """out = (H + ridge) vector on the face. Leaves the vector in trial_state, and returns vector' out."""
-        self.n_products += 1
-        self.push_face(self.trial_state, vector, 0, 1)
-        self.pull_face(vector, out, 0, self.n_face)
-        return dot(vector, out, self.n_face)
-
-    cdef void push_face(self, double* state, const double* vector, Py_ssize_t i, Py_ssize_t stride) noexcept nogil:
-        clear(state, self.state_size)
-        while i < self.n_face:
-            if vector[i] != 0:
-                self.push(state, self.face[i], vector[i])
-            i += stride
-
-    cdef void pull_face(self, const double* vector, double* out, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
+        """As `push_face`, with the stiffness added to H."""
         cdef Py_ssize_t i
-        for i in range(first, end):
-            out[i] = self.pull(self.trial_state, self.face[i]) + self.terms.ridge[self.face[i]] * vector[i]
+        cdef double energy = self.push_face(vector, out), force
+        for i in range(self.n_face):
+            force = self.stiffness[self.face[i]] * vector[i]
+            energy += force * vector[i]
+            if out:
+                out[i] += force
+        return energy
 
     cdef int face_direction(self) except -1 nogil:
         """Solve (H + ridge) direction = -slopes on the face. Returns 1 if the direction is known to be flat."""
-        if not self.shrink_factor():
-            self.factor_face(self.hessian, self.size, self.face, self.terms.ridge)
+        if self.is_factor_fresh:
+            self.shrink_factor()
+        if not (self.is_factor_fresh and self.n_factored == self.n_face):
+            self.factor_face(self.hessian, self.size, self.face, self.stiffness)
+        self.is_direct = True
         return self.solve_with_factor()
 
     cdef int factor_face(self, const double* matrix, Py_ssize_t pitch, const Py_ssize_t* chosen,
                          const double* ridge) except -1 nogil:
         self.n_factored = self.n_face if self.cholesky.factor(matrix, pitch, chosen, self.n_face, ridge) else 0
+        self.is_factor_fresh = True
         memcpy(self.factored, self.face, self.n_face * sizeof(Py_ssize_t))
         return self.loss.pulse.beat(factor_work(self.n_face))
 
-    cdef bint shrink_factor(self) noexcept nogil:
-        """Fit the last factor to the face, if that has only lost a few parameters since."""
+    cdef void shrink_factor(self) noexcept nogil:
+        """Take the parameters that have left the face out of the factor, or drop it if they are many."""
         cdef Py_ssize_t i, kept = 0
         for i in range(self.n_factored):
-            kept += kept < self.n_face and self.factored[i] == self.face[kept]
-        if kept < self.n_face or self.n_factored - kept > 1 + kept // 16 or kept == 0:
-            return False
-        for i in range(self.n_factored - 1, -1, -1):
-            if kept and self.factored[i] == self.face[kept - 1]:
-                kept -= 1
+            kept += self.is_free(self.factored[i])
+        if self.n_factored - kept > 1 + kept // 16:
+            self.n_factored = 0
+        kept = 0
+        for i in range(self.n_factored):
+            if self.is_free(self.factored[i]):
+                self.factored[kept], kept = self.factored[i], kept + 1
             else:
-                self.cholesky.remove(i)
-        self.n_factored = self.n_face
-        memcpy(self.factored, self.face, self.n_face * sizeof(Py_ssize_t))
-        return True
+                self.cholesky.remove(kept)
+        self.n_factored = kept
 
     cdef bint solve_with_factor(self) noexcept nogil:
         cdef Py_ssize_t i
@@ -287,9 +319,10 @@ cdef class Proximal(HessianModel):
         """Move towards the face's minimum, stopping parameters at its walls. Returns 1 if nothing is left to gain."""
         cdef Py_ssize_t i, j
         cdef double length = 1, first_wall = 1, gain
+        self.pull_face(self.slopes)
         for i in range(self.n_face):
             j = self.face[i]
-            self.slopes[i] = self.slope_at(j) + (self.terms.lasso[j] if self.point[j] > 0 else -self.terms.lasso[j])
+            self.slopes[i] += self.gradient[j] + self.restoring(j) + copysign(self.terms.lasso[j], self.point[j])
         cdef bint is_flat = self.face_direction()
         for i in range(self.n_face):
             first_wall = min(first_wall, self.reach(i))
@@ -299,7 +332,7 @@ cdef class Proximal(HessianModel):
         while True:
             for i in range(self.n_face):
                 self.change[i] = min(length, self.reach(i)) * self.direction[i]
-            gain = -dot(self.slopes, self.change, self.n_face) - 0.5 * self.multiply(self.change, self.product)
+            gain = -dot(self.slopes, self.change, self.n_face) - 0.5 * self.multiply(self.change, NULL)
             if gain > 0 or length <= first_wall:
                 break
             length = max(0.3 * length, first_wall) if length > 0.02 else first_wall

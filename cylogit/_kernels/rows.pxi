@@ -108,10 +108,14 @@ cdef inline double curvature_of(const Rows* rows, Py_ssize_t i, Py_ssize_t k) no
     return rows.caution if k == label else kept[k] * (1 - rows.caution) / (1 - kept[label])
 
 
+cdef inline double complement(double share) noexcept nogil:
+    return 1 - share if 1 - share > 1e-16 else 1e-16
+
+
 cdef inline double own_curvature(const Rows* rows, Py_ssize_t i, Py_ssize_t k) noexcept nogil:
     """The second derivative of row i's weighted loss in its margin k."""
     cdef double kept = curvature_of(rows, i, k)
-    return weight_of(rows, i) * (kept if rows.n_outputs == 1 else kept * max(1 - kept, 1e-16))
+    return weight_of(rows, i) * (kept if rows.n_outputs == 1 else kept * complement(kept))
 
 
 cdef inline double median_of_three(double a, double b, double c) noexcept nogil:

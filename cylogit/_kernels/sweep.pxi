@@ -234,7 +234,7 @@ cdef class Sweep(Arena):
         cdef const double* intercepts = self.weights + (self.rows.width - 1) * padded
         for i in range(count):
             if padded == 1:
-                batch[i] = sparse_dot(self.sparse_at(first + i, spare), self.weights)
+                batch[i] = streamed_dot(self.sparse_at(first + i, spare), self.weights, ENTRIES_AHEAD)
             else:
                 sparse_dots(self.sparse_at(first + i, spare), self.weights, padded, batch + i * padded)
         if self.rows.intercept:
@@ -248,7 +248,7 @@ cdef class Sweep(Arena):
         cdef double total
         for i in range(count):
             if padded == 1:
-                sparse_add(self.sparse_at(first + i, spare), batch[i], sums)
+                streamed_add(self.sparse_at(first + i, spare), batch[i], sums)
             else:
                 sparse_adds(self.sparse_at(first + i, spare), batch + i * padded, padded, sums)
         if self.rows.intercept:

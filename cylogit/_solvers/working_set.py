@@ -15,10 +15,9 @@ from cylogit._solvers.objective import CONVERGED, NOT_FINITE, Fit, Goal, Minimis
 FIRST_FEATURES = 64
 LARGEST_COPY_OF_A_FILE = 32 << 20  # bytes; further columns of a memory map go to a temporary file
 LARGEST_SHARDED_SET = 6000  # parameters: each block then returns a Hessian of 288 MB
-LARGEST_WHOLE = 1500  # parameters: once the set holds half of them, a stored Hessian of all is quicker
-NEAR = 0.9  # features whose pull is within this share of entering are added with those that must
+LARGEST_WHOLE = 1500  # parameters: once the set holds half of them, on many more rows, a stored Hessian is quicker
+NEAR = 0.85  # features whose pull is within this share of entering are added with those that must
 ROUGH_TOL = 2e-3  # while the set is known to be incomplete
-BOUNDED_TOL = 1e-9  # bounds keep cutting the iterative steps short, which then understate the excess
 LOOKAHEAD = 8  # points of a path that are provided for at once, and checked in one pass
 WIDEST_BATCH = 1 << 18  # features: the gradients of a batch then take 16 MB
 
@@ -86,7 +85,7 @@ class WorkingSet:
         self.trail.reshape(lambda theta: np.concatenate([theta[:place], zeros, theta[place:]]))
 
     def room(self) -> int:
-        return max(FIRST_FEATURES, min(self.whole.width, 8 * self.whole.n_rows) // 256, 3 * self.trail.n_in_use())
+        return max(FIRST_FEATURES, min(self.whole.width, 8 * self.whole.n_rows) // 256, 4 * self.trail.n_in_use())
 
     def grow(self, pull: Floats, strength: float) -> bool:
         """Add the features that pull hardest, as there is room. True if the set may well need more."""
@@ -172,8 +171,6 @@ class ShardedWorkingSet(WorkingSet):
 
 def solve(loss: Any, terms: Terms, strengths: Sequence[float], start: Floats | None, goal: Goal) -> Iterator[Fit]:
     is_sharded = isinstance(loss, ShardedLoss)
-    if terms.lower is not None and not is_sharded:
-        goal = goal._replace(tol=min(goal.tol, BOUNDED_TOL))
     working = (ShardedWorkingSet if is_sharded else WorkingSet)(loss, terms, start)
     batch = 1 if is_sharded or loss.width > WIDEST_BATCH else max(1, LOOKAHEAD // loss.n_outputs)
     known: list[tuple[float, Floats]] = []  # the pulls at the last two finished points
@@ -182,7 +179,7 @@ def solve(loss: Any, terms: Terms, strengths: Sequence[float], start: Floats | N
         if len(known) == 2 and done >= provided:
             provided = done + LOOKAHEAD
             working.provide(known, min(strengths[done:provided]))
-        if not is_sharded and 2 * len(working.rows) > loss.width and loss.size <= LARGEST_WHOLE:
+        if not is_sharded and 2 * len(working.rows) > loss.width and loss.size <= min(LARGEST_WHOLE, loss.n_rows / 8):
             latest = working.trail.predict(strengths[done])
             start = None if latest is None else working.widen(latest)
             yield from full_hessian.solve(compressed(loss), terms, strengths[done:], start, goal)
