@@ -157,6 +157,17 @@ def test_heavy_weights(fit):
     assert abs(excess) < (0.01 if fit == "sgd" else 1e-6)
 
 
+@pytest.mark.parametrize("shape", [(400, 3), (60, 300), (600, 300)])
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_only_C_times_the_weights_counts(shape, l1_ratio, scale):
+    X, y = make_data(2, *shape)
+    Cs = np.array([0.03, 0.1, 1])
+    plain, scaled = (cylogit.logistic_path(X, y, Cs / weight, l1_ratio, sample_weight=weight) for weight in (1, scale))
+    assert_allclose(scaled.coefs, plain.coefs, atol=1e-6)
+    assert_allclose(scaled.losses, plain.losses, atol=1e-8)
+
+
 @pytest.mark.parametrize("fit", EVERY)
 def test_a_wild_row_of_weight_zero(fit):
     coef, intercept = unpenalised(fit, np.r_[[[1e8, 0, 0]], X], np.r_[0, y], sample_weight=np.arange(401) > 0)

@@ -5,6 +5,8 @@ cdef extern from *:
 
 cdef double WORK_BETWEEN_BEATS = 1e8  # work is counted in rough CPU cycles throughout
 
+BEAT = WORK_BETWEEN_BEATS
+
 
 cdef class Arena:
     """Owns the memory that a kernel object points into, so that running out of it is a MemoryError."""

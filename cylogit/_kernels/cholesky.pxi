@@ -111,7 +111,11 @@ cdef class Cholesky(Arena):
                 values[i] = 0 if values[i] * values[i] < noise else values[i]
                 self.ran_flat |= values[i] != 0
             add_scaled(values + i + 1, -values[i], row + i + 1, self.size - i - 1)
+        cdef double gain = dot(values, values, self.size), damped_gain = 0
         self.substitute_back(values)
+        for i in range(self.size):
+            damped_gain += self.damping * self.diagonal[i] * values[i] * values[i]
+        self.ran_flat |= damped_gain > 0.3 * gain
 
     cdef void substitute_back(self, double* values) noexcept nogil:
         cdef Py_ssize_t i

@@ -27,8 +27,9 @@ cdef class ColumnDescent(Proximal):
     cdef ColumnSweep sweep
     cdef Listing listed  # the face
     cdef Py_ssize_t n_rows, n_outputs, pitch, first_intercept
-    cdef double* own  # these two are (n_outputs, pitch): the curvature of each margin, and p_k
+    cdef double* own  # these three are (n_outputs, pitch): the curvature of each margin, p_k and 1 / (1 - p_k)
     cdef double* shares
+    cdef double* boosts
     cdef double* total_curvature  # of each output
     cdef double* means
     cdef double* centered_gradient
@@ -38,8 +39,7 @@ cdef class ColumnDescent(Proximal):
     cdef double* residuals  # that output's part of the state, less `owed` times its curvature
     cdef const double* curvature
     cdef double owed, residual_total
-    cdef double* before
-    cdef double* spilled  # each output's state is too high by p_k times this
+    cdef double* spilled  # the open output's state is too high by p_k times this
     cdef Py_ssize_t* revisited
 
     def __init__(self, ColumnLoss loss, ridge, lasso, lower, upper):
@@ -48,13 +48,17 @@ cdef class ColumnDescent(Proximal):
         self.set, self.sweep, self.listed = loss, loss.sweep, Listing(loss.set)
         self.n_rows, self.n_outputs, self.pitch = loss.rows.count, K, pitch
         self.first_intercept = size - K * loss.intercept
-        self.price, self.doubt, self.slow_rate, self.iterative, self.trusts_descent = 1, 3, 0.6, True, True
+        self.price, self.doubt, self.iterative = 1, 3, True
         self.hold_vectors(K * pitch)
         self.own, self.means = self.zeros(K * pitch), self.zeros(4 * size + K)
         self.centered_gradient, self.stiffness = self.means + size, self.means + 2 * size
         self.revisited, self.total_curvature = <Py_ssize_t*> (self.means + 3 * size), self.means + 4 * size
         if K > 1:
-            self.shares, self.before, self.spilled = self.zeros(K * pitch), self.zeros(pitch), self.zeros(pitch)
+            self.shares, self.boosts, self.spilled = self.zeros(K * pitch), self.zeros(K * pitch), self.zeros(pitch)
+
+    def expected_residuals(self):
+        """(n, n_outputs), as the model expects them after the last step that it found."""
+        return self.set.residuals + np.asarray(<double[:self.n_outputs, :self.pitch]> self.state)[:, :self.n_rows].T
 
     cdef int refresh(self, const double* theta, const double* gradient) except -1 nogil:
         cdef Py_ssize_t i, k
@@ -75,14 +79,19 @@ cdef class ColumnDescent(Proximal):
         cdef Py_ssize_t i, k, K = self.n_outputs, pitch = self.pitch
         cdef Py_ssize_t first = self.n_rows * part // MOST_PARTS, end = self.n_rows * (part + 1) // MOST_PARTS
         cdef const Rows* rows = &self.set.rows
-        cdef double share
+        cdef double share, others, rest
         if K == 1:
             for i in range(first, end):
                 self.own[i] = weight_of(rows, i) * binary_curvature(rows.curvature[i], rows.caution)
         for i in range(first, end if K > 1 else first):
+            others = 1e-100
             for k in range(K):
                 share = self.shares[k * pitch + i] = curvature_of(rows, i, k)
-                self.own[k * pitch + i] = weight_of(rows, i) * share * complement(share)
+                others += share if share < 0.9 else 0.0
+            for k in range(K):
+                share = self.shares[k * pitch + i]
+                rest = 1 - share if share < 0.9 else others  # which would cancel
+                self.own[k * pitch + i], self.boosts[k * pitch + i] = weight_of(rows, i) * share * rest, 1 / rest
 
     cdef void list_candidates(self) noexcept nogil:
         """Only parameters that are off zero or pulled off it take part. Others can join at the next step."""
@@ -144,42 +153,47 @@ cdef class ColumnDescent(Proximal):
             self.point[self.first_intercept + k] += amount * self.means[first + k]
 
     cdef double descend(self, const Py_ssize_t* which, Py_ssize_t count) noexcept nogil:
-        cdef Py_ssize_t i, k, first = 0, end
+        cdef Py_ssize_t k, first, end = 0, K = self.n_outputs
         cdef double gain = 0, run_gain
-        while first < count:
-            k, end = self.output_of(which[first]), first + 1 if self.n_outputs > 1 else count
+        for k in range(K):
+            first, end = end, end if K > 1 else count
             while end < count and self.output_of(which[end]) == k:
                 end += 1
             self.open_output(k)
             run_gain = Proximal.descend(self, which + first, end - first)
             self.revisit(which + first, end - first, run_gain)
             self.close_output(k)
-            gain, first = gain + run_gain, end
-        if self.n_outputs > 1:
-            for k in range(self.n_outputs):
-                for i in range(self.n_rows):
-                    self.state[k * self.pitch + i] -= self.shares[k * self.pitch + i] * self.spilled[i]
+            gain += run_gain
+        if K > 1:
+            clear(self.spilled, self.n_rows)
+            for k in range(K - 1, -1, -1):  # each has yet to take up the spills of those after it
+                self.take_up_spills(k)
+                add_scaled(self.spilled, 1, self.trial_state + k * self.pitch, self.n_rows)
             clear(self.spilled, self.n_rows)
         return gain
 
-    cdef void open_output(self, Py_ssize_t k) noexcept nogil:
+    cdef void take_up_spills(self, Py_ssize_t k) noexcept nogil:
         cdef Py_ssize_t i
-        cdef double* residuals = self.state + k * self.pitch
-        for i in range(self.n_rows if self.n_outputs > 1 else 0):
-            residuals[i] = self.before[i] = residuals[i] - self.shares[k * self.pitch + i] * self.spilled[i]
-        self.residuals, self.curvature, self.owed = residuals, self.own + k * self.pitch, 0
-        self.residual_total = sum_of(residuals, self.n_rows) if self.set.intercept else 0.0
+        for i in range(self.n_rows):
+            self.state[k * self.pitch + i] -= self.shares[k * self.pitch + i] * self.spilled[i]
+
+    cdef void open_output(self, Py_ssize_t k) noexcept nogil:
+        self.residuals, self.curvature, self.owed = self.state + k * self.pitch, self.own + k * self.pitch, 0
+        if self.n_outputs > 1:
+            self.take_up_spills(k)
+            copy(self.trial_state + k * self.pitch, self.residuals, self.n_rows)
+        self.residual_total = sum_of(self.residuals, self.n_rows) if self.set.intercept else 0.0
 
     cdef void close_output(self, Py_ssize_t k) noexcept nogil:
-        """A change c in this output's residual changes that of each other output l by -c p_l / (1 - p_k)."""
+        """A change c in this output's residual changes that of each other output l by -p_l times its spill,
+        c / (1 - p_k). The trial state keeps the spills."""
         cdef Py_ssize_t i
-        cdef double* residuals = self.residuals
-        add_scaled(residuals, self.owed, self.curvature, self.n_rows)
+        cdef double* spill = self.trial_state + k * self.pitch
+        add_scaled(self.residuals, self.owed, self.curvature, self.n_rows)
         if self.n_outputs > 1:
             for i in range(self.n_rows):
-                self.spilled[i] += (residuals[i] - self.before[i]) / complement(self.shares[k * self.pitch + i])
-            for i in range(self.n_rows):
-                residuals[i] += self.shares[k * self.pitch + i] * self.spilled[i]
+                spill[i] = (self.residuals[i] - spill[i]) * self.boosts[k * self.pitch + i]
+            add_scaled(self.spilled, 1, spill, self.n_rows)
 
     cdef void push(self, Py_ssize_t j, double amount) noexcept nogil:
         if j < self.first_intercept:
@@ -221,8 +235,11 @@ cdef class ColumnDescent(Proximal):
                 break
 
     cdef void list_face(self) noexcept nogil:
-        cdef Py_ssize_t i, k
         Proximal.list_face(self)
+        self.list_columns()
+
+    cdef void list_columns(self) noexcept nogil:
+        cdef Py_ssize_t i, k
         self.listed.empty()
         for i in range(self.n_face):
             k = self.output_of(self.face[i])
@@ -260,8 +277,7 @@ cdef class ColumnDescent(Proximal):
 
     cdef void curve(self, Py_ssize_t first, Py_ssize_t count, Py_ssize_t part) noexcept nogil:
         """Turn these rows' dz into the change in their residuals, and tally the product of the two."""
-        cdef double common[BATCH]
-        cdef double centered[BATCH]
+        cdef double moves[BATCH]
         cdef Py_ssize_t i, k, end = first + count, K = self.n_outputs
         cdef const double* weight
         cdef const double* scales
@@ -270,17 +286,25 @@ cdef class ColumnDescent(Proximal):
         while first < end:
             count = min(BATCH, end - first)
             weight = self.set.rows.weight + first if self.set.rows.weight and K > 1 else &ONES[0]
-            clear(common, BATCH)
-            for k in range(K if K > 1 else 0):
-                values, scales = self.trial_state + k * self.pitch + first, self.shares + k * self.pitch + first
-                for i in range(count):
-                    common[i] += scales[i] * values[i]
+            if K > 1:
+                self.subtract_mean(first, count)
+                self.subtract_mean(first, count)  # what rounding left of it is all that a class near 1 would see
             for k in range(K):
                 values = self.trial_state + k * self.pitch + first
                 scales = (self.shares if K > 1 else self.own) + k * self.pitch + first
                 for i in range(count):
-                    centered[i] = values[i] - common[i]
-                    values[i] = weight[i] * scales[i] * centered[i]
-                energy += dot(centered, values, count)
+                    moves[i], values[i] = values[i], weight[i] * scales[i] * values[i]
+                energy += dot(moves, values, count)
             first += count
         self.energies[part] += energy
+
+    cdef void subtract_mean(self, Py_ssize_t first, Py_ssize_t count) noexcept nogil:
+        """dz -= p'dz."""
+        cdef double means[BATCH]
+        cdef Py_ssize_t i, k
+        clear(means, BATCH)
+        for k in range(self.n_outputs):
+            for i in range(count):
+                means[i] += self.shares[k * self.pitch + first + i] * self.trial_state[k * self.pitch + first + i]
+        for k in range(self.n_outputs):
+            add_scaled(self.trial_state + k * self.pitch + first, -1, means, count)

@@ -5,6 +5,8 @@ cdef enum:
     FREE_ITERATIONS = 5  # a run of conjugate gradients takes about this many, even with an old factor to help
     ROUGH_ITERATIONS = 8
 
+cdef const double LAST_STEP = 3  # a step that gains more than this many times the accuracy is not the last
+
 
 cdef void face_task(void* model, Py_ssize_t task, int worker) noexcept nogil:
     (<ColumnProximal> model).fill_stripe(task, worker)
@@ -20,22 +22,96 @@ cdef class ColumnProximal(ColumnDescent):
     cdef double* spare
     cdef Py_ssize_t capacity, first_stripe, n_step_products
     cdef double wasted  # work since the last factor
+    cdef double largest_penalty  # the lasso's, on one parameter
+    cdef bint needs_factor  # iterations have fallen short
+    cdef bint was_slow  # descent was, in the last round
 
     def __init__(self, ColumnLoss loss, ridge, lasso, lower, upper):
         ColumnDescent.__init__(self, loss, ridge, lasso, lower, upper)
         self.remainder = self.zeros(3 * self.size)
         self.search, self.gathered = self.remainder + self.size, self.remainder + 2 * self.size
 
-    cdef int find_step(self, const double* theta, const double* gradient, double accuracy,
-                       double* step) except -1 nogil:
+    cdef int minimise_model(self) except -1 nogil:
+        """The next model will differ, so this one is worth solving to the end only if its step is the last."""
+        cdef double gain
+        cdef int n_rounds
+        cdef bint solved = False
         self.n_step_products = 0
-        return ColumnDescent.find_step(self, theta, gradient, accuracy, step)
+        for n_rounds in range(MOST_ROUNDS):
+            gain = self.descend(self.candidates, self.n_candidates) + self.shift_classes()
+            if gain == 0 or (solved and gain <= self.negligible(self.gained)):
+                break
+            if self.was_slow:
+                self.was_slow = False
+            elif gain > 0.3 * self.accuracy:
+                self.was_slow = not self.descend_while_quick(gain, 0.6)
+                if not (self.was_slow or self.is_last() or self.needs_factor):
+                    break
+            solved = self.settle_face()
+            if self.is_last() and not self.rough:
+                return self.leave_nothing_hidden()
+            if self.gained > 100 * self.accuracy and (self.rough or n_rounds) or self.rough and n_rounds >= 2:
+                break
+        return 0
+
+    cdef inline bint is_last(self) noexcept nogil:
+        return self.gained <= LAST_STEP * self.accuracy
+
+    cdef int leave_nothing_hidden(self) except -1 nogil:
+        """Go on until no candidate's slope could gain much, or the step has gained too much to be the last.
+
+        Only the parameters that want off their walls take a step of descent. Moving the others would drown a faint
+        slope along nearly equal columns.
+        """
+        cdef Py_ssize_t i, j, n_entering
+        cdef double slope
+        cdef bint is_done
+        cdef int n_rounds
+        for n_rounds in range(MOST_ROUNDS):
+            self.n_face = self.n_candidates
+            memcpy(self.face, self.candidates, self.n_face * sizeof(Py_ssize_t))
+            self.list_columns()
+            self.pull_face(self.slopes)
+            n_entering, is_done, self.largest_penalty = 0, True, self.find_largest_penalty()
+            for i in range(self.n_candidates):
+                j = self.candidates[i]
+                slope = self.downhill(j, self.point[j], self.gradient[j] + self.slopes[i] + self.restoring(j))
+                if self.could_gain(j, slope):
+                    is_done, self.face[n_entering] = False, j
+                    n_entering += not self.is_free(j)
+            if is_done:
+                return 0
+            if n_entering:
+                self.descend(self.face, n_entering)
+            self.needs_factor |= n_rounds == MOST_ROUNDS // 4
+            self.settle_face()
+            self.shift_classes()
+            if not self.is_last():
+                return 0
+        self.damped = True
+        return 0
+
+    cdef double find_largest_penalty(self) noexcept nogil:
+        cdef Py_ssize_t i
+        cdef double largest = 0
+        for i in range(self.n_candidates):
+            largest = max(largest, self.terms.lasso[self.candidates[i]] * fabs(self.point[self.candidates[i]]))
+        return largest
+
+    cdef bint could_gain(self, Py_ssize_t j, double slope) noexcept nogil:
+        """Whether this slope matters along a direction that is flat but for the penalty, as nearly equal columns make.
+        Iterations are slow to find those."""
+        cdef double lasso = self.terms.lasso[j]
+        cdef double most = 0.5 * slope * slope / (self.terms.ridge[j] + 1e-13 * self.diagonal[j] + 1e-300)
+        if slope < lasso:  # it can then only give up what it holds, or take over what another does
+            most = min(most, slope * (fabs(self.point[j]) if self.point[j] else self.largest_penalty / lasso))
+        return most > LAST_STEP * max(self.accuracy, self.noise) and j < self.first_intercept
 
     cdef double negligible(self, double total) noexcept nogil:
         return max((0.1 if self.rough else 0.01) * total, 0.05 * self.accuracy)
 
     cdef bint sharpen(self) noexcept nogil:
-        self.trusts_descent = False
+        self.needs_factor = True
         return False
 
     cdef int face_direction(self) except -1 nogil:
@@ -47,11 +123,11 @@ cdef class ColumnProximal(ColumnDescent):
         if self.is_direct:
             return self.solve_with_factor()
         product_work += 0.5 * self.n_factored * self.n_factored
-        if size > LARGEST_DIRECT_FACE or (self.rough and self.trusts_descent):
+        if size > LARGEST_DIRECT_FACE or (self.rough and not self.needs_factor):
             self.conjugate_gradients(ROUGH_ITERATIONS if self.rough else 500, product_work)
             return 0
         # Walls can make short runs follow each other without end.
-        if (self.trusts_descent and price > FREE_ITERATIONS * product_work
+        if (not self.needs_factor and price > FREE_ITERATIONS * product_work
                 and self.n_step_products < 30 + price / product_work
                 and self.conjugate_gradients(FREE_ITERATIONS + (price - self.wasted) / product_work, product_work)):
             return 0
@@ -135,18 +211,9 @@ cdef class ColumnProximal(ColumnDescent):
         return cost
 
     cdef bint hides_nothing(self) noexcept nogil:
-        """Whether no remaining slope could gain much, even along a direction that is flat but for the penalty.
-
-        Iterations are slow to find such directions, which nearly equal columns make.
-        """
-        cdef Py_ssize_t i, j
-        cdef double slope, most
+        cdef Py_ssize_t i
         for i in range(self.n_face):
-            j, slope = self.face[i], fabs(self.remainder[i])
-            most = 0.5 * slope * slope / (self.terms.ridge[j] + 1e-13 * self.diagonal[j] + 1e-300)
-            if slope < self.terms.lasso[j]:  # it can then only trade what it holds
-                most = min(most, slope * fabs(self.point[j]))
-            if most > 10 * max(self.accuracy, self.noise) and j < self.first_intercept:
+            if self.could_gain(self.face[i], 1.2 * fabs(self.remainder[i])):  # with room for rounding and walls
                 return False
         return True
 

@@ -36,6 +36,7 @@ cdef class Newton(Arena):
     cdef bint calm, settled  # the two tests for stopping, the second at no tighter a tolerance than PROMISE
     cdef int restless  # steps in a row that were settled but not calm
     cdef double settled_at
+    cdef double stride  # the length to try for a damped step
     cdef double gap  # relative
     cdef int n_vetoes  # settled steps that the gap overruled
     cdef readonly Py_ssize_t n_steps
@@ -96,6 +97,7 @@ cdef class Newton(Arena):
         # The move from an earlier solution says something only if that one was itself calm.
         self.staleness = self.model.drift if self.model.built and not self.model.rough else INFINITY
         self.tol, self.model.rough = tol, tol > ROUGH
+        self.stride = 1
         self.previous, self.length, self.settled_at, self.n_vetoes = INFINITY, 1, INFINITY, 0
         # From a cold start, Newton's first step overshoots by about the number of classes.
         self.caution = FULL_CAUTION if ceiling == INFINITY and self.model.loss.n_outputs > 1 else 0.0
@@ -134,7 +136,7 @@ cdef class Newton(Arena):
         cdef double excess = 0.5 * self.decrement * self.model.doubt / self.objective
         cdef double rate = self.decrement / self.previous
         if self.model.damped:
-            excess *= DAMPED_DOUBT
+            excess *= DAMPED_DOUBT * self.stride
         if not isfinite(excess):
             return NOT_FINITE
         # A stale model shortens steps by up to exp(drift), and so hides that much of their swing.
@@ -187,7 +189,11 @@ cdef class Newton(Arena):
                 return CONVERGED
             if 4 <= self.restless <= MOST_RESTLESS and self.restless % 2 == 0 and fresh:
                 length = 1 << (self.restless // 2)
+        elif self.model.damped and self.model.terms.lasso and 0.5 < self.decrement / self.previous and self.length == 1:
+            length = self.stride = 4 * self.stride  # the steps creep along a direction flatter than the damping
         length = self.search(theta, self.decrement, length)
+        if self.model.damped and length < self.stride and self.decrement > 0.5 * self.previous:
+            self.stride = max(self.stride / 16, 1)
         self.n_steps += 1
         if length == 0:
             if fresh and (self.model.exact or self.restless or not self.model.sharpen()):

@@ -1,7 +1,8 @@
 # Steps under a lasso or bounds. Coordinate descent finds which parameters are free and their signs; a linear solve on
 # that face then removes what coordinate descent is slow at, correlated columns.
 
-cdef const double LAST_STEP = 3  # a step that gains more than this many times the accuracy is not the last
+cdef enum:
+    MOST_ROUNDS = 40
 
 
 cdef class Proximal(HessianModel):
@@ -26,10 +27,7 @@ cdef class Proximal(HessianModel):
     cdef const double* theta
     cdef const double* gradient
     cdef double accuracy, gained  # asked of the step in progress, and its gain so far
-    cdef bint trusts_descent
     cdef double sweep_work
-    cdef double slow_rate  # of coordinate descent's gains, above which a linear solve takes over
-    cdef bint was_slow  # descent was, in the last round
     cdef bint is_factor_fresh  # it is of this step's H
     cdef bint is_direct  # the last direction came from the factor alone
 
@@ -38,7 +36,7 @@ cdef class Proximal(HessianModel):
         self.set_up(loss, ridge, lasso, lower, upper)
         self.hold_hessian()
         self.hold_vectors(self.size)
-        self.sweep_work, self.slow_rate = 0.2 * self.size * self.size, 0.4
+        self.sweep_work = 0.2 * self.size * self.size
         self.stiffness, self.n_candidates = <double*> self.terms.ridge, self.size
         for j in range(self.size):
             self.candidates[j] = j
@@ -104,37 +102,39 @@ cdef class Proximal(HessianModel):
     cdef int find_step(self, const double* theta, const double* gradient, double accuracy,
                        double* step) except -1 nogil:
         cdef Py_ssize_t j
-        cdef double gain
-        cdef bint solved = False
-        cdef int n_rounds
         self.theta, self.gradient, self.accuracy, self.gained = theta, gradient, accuracy, 0
         self.is_factor_fresh = False
         copy(self.point, theta, self.size)
         clear(self.state, self.state_size)
-        for n_rounds in range(40):
-            gain = self.descend(self.candidates, self.n_candidates) + self.shift_classes()
-            if gain == 0:
-                break
-            # A parameter that has barely entered may gain much more once a near copy of its column gives way.
-            if solved and gain <= self.negligible(self.gained) and (self.is_early() or not self.face_has_grown()):
-                break
-            # Descent alone can miss slow directions, which matters only if this step is to be the last.
-            if gain > 0.3 * accuracy and self.descend_while_quick(gain) and self.is_early():
-                break
-            for j in range(self.size):
-                self.list_face()
-                solved = self.solve_face()
-                self.loss.pulse.beat(4 * self.sweep_work)
-                if solved or not self.is_direct:
-                    break
-            if self.iterative and (self.rough or n_rounds) and self.gained > 100 * accuracy:
-                break  # the next model will differ, so this one is not worth solving to the end
+        self.minimise_model()
         for j in range(self.size):
             step[j] = self.point[j] - theta[j]
         return 0
 
-    cdef bint is_early(self) noexcept nogil:
-        return self.trusts_descent and self.gained > LAST_STEP * self.accuracy
+    cdef int minimise_model(self) except -1 nogil:
+        cdef double gain
+        cdef bint solved = False
+        cdef int _round
+        for _round in range(MOST_ROUNDS):
+            gain = self.descend(self.candidates, self.n_candidates) + self.shift_classes()
+            # A parameter that has barely entered may gain much more once a near copy of its column gives way.
+            if gain == 0 or (solved and gain <= self.negligible(self.gained) and not self.face_has_grown()):
+                break
+            if gain > 0.3 * self.accuracy:
+                self.descend_while_quick(gain, 0.4)
+            solved = self.settle_face()
+        return 0
+
+    cdef int settle_face(self) except -1 nogil:
+        """Solve face after face as parameters stop at their walls, for as long as one factor serves."""
+        cdef Py_ssize_t _attempt
+        for _attempt in range(self.size):
+            self.list_face()
+            if self.solve_face():
+                return 1
+            if not self.is_direct:
+                break
+        return 0
 
     cdef bint face_has_grown(self) noexcept nogil:
         cdef Py_ssize_t i, n_before = self.n_face, n_kept = 0
@@ -143,18 +143,14 @@ cdef class Proximal(HessianModel):
         self.list_face()
         return self.n_face > n_kept
 
-    cdef bint descend_while_quick(self, double gain) noexcept nogil:
+    cdef bint descend_while_quick(self, double gain, double slow_rate) noexcept nogil:
         """True if the gains dwindled to nothing without slowing down."""
         cdef double last
         cdef int _sweep
-        if self.was_slow:
-            self.was_slow = False
-            return False
         for _sweep in range(10):
             self.list_face()
             last, gain = gain, self.descend(self.face, self.n_face)
-            if gain > self.slow_rate * last:
-                self.was_slow = self.iterative
+            if gain > slow_rate * last:
                 return False
             if gain <= self.negligible(self.gained):
                 return True
@@ -170,21 +166,21 @@ cdef class Proximal(HessianModel):
         return gain
 
     cdef double shift_feature(self, Py_ssize_t first, Py_ssize_t K, double way) noexcept nogil:
-        """Go from kink to kink while the lasso falls."""
+        """Go from kink to kink while the penalty falls."""
         cdef double* values = self.point + first
         cdef double lasso = self.terms.lasso[first], gain = 0, slope, room, value
         cdef Py_ssize_t k, n_behind
-        while lasso > 0:
+        while lasso > 0 or self.terms.ridge[first] > 0:
             slope, room, n_behind = 0, INFINITY, 0
             for k in range(K):
                 value = way * values[k]
                 slope += way * (self.terms.ridge[first] * self.theta[first + k] + self.restoring(first + k))
-                if value < 0:
+                if value < 0 and lasso > 0:
                     room, n_behind = min(room, -value), n_behind + 1
                 if self.terms.lower:
                     room = min(room, (self.terms.upper[first] if way > 0 else -self.terms.lower[first]) - value)
             slope += lasso * (K - 2 * n_behind)
-            if 2 * n_behind < K or slope >= 0 or room <= 0:
+            if (2 * n_behind < K and lasso > 0) or slope >= 0 or room <= 0:
                 break
             value = min(room, -slope / (sum_of(self.stiffness + first, K) + 1e-300))
             self.shift(first, way * value)
@@ -319,6 +315,7 @@ cdef class Proximal(HessianModel):
         """Move towards the face's minimum, stopping parameters at its walls. Returns 1 if nothing is left to gain."""
         cdef Py_ssize_t i, j
         cdef double length = 1, first_wall = 1, gain
+        self.loss.pulse.beat(4 * self.sweep_work)
         self.pull_face(self.slopes)
         for i in range(self.n_face):
             j = self.face[i]

@@ -4,13 +4,13 @@ FAR = 1e3
 
 
 cdef class RowLoss(Loss):
-    """`chosen` lists the rows of X to use; y, weight and offset hold only those rows.
+    """`chosen` lists the rows of X to use; y, weight, offset and temper hold only those rows.
 
     `center` is an array, True for typical values or False for zeros. Only dense X with an intercept is centered:
     sparse X must have had its center subtracted already.
     """
     cdef Rows rows
-    cdef readonly object X, y, weight, offset, chosen
+    cdef readonly object X, y, weight, offset, temper, chosen
     cdef readonly int n_threads
     cdef Sweep sweep, other_sweep
     cdef Gram pairs
@@ -18,7 +18,7 @@ cdef class RowLoss(Loss):
     cdef double* precision
 
     def __init__(self, X, y, Py_ssize_t n_outputs, weight, offset, chosen, bint intercept, center, int n_threads,
-                 heartbeat=None):
+                 heartbeat=None, temper=None):
         cdef Rows* rows = &self.rows
         cdef const Py_ssize_t[::1] listed
         cdef Py_ssize_t i, length
@@ -35,6 +35,7 @@ cdef class RowLoss(Loss):
             rows.pitch += 8
         rows.y, rows.weight = self.borrow(y, rows.count), self.borrow(weight, rows.count)
         rows.offset, rows.curvature = self.borrow(offset, rows.count * n_outputs), self.zeros(rows.count * n_outputs)
+        self.temper, rows.temper = temper, self.borrow(temper, rows.count)
         rows.longest, rows.n_values = rows.X.n_columns, <double> rows.count * rows.pitch
         if rows.X.sparse:
             rows.longest, rows.n_values = 0, 0
@@ -154,20 +155,20 @@ cdef class RowLoss(Loss):
             single.run(&weights[0], NULL, &out[0, 0])
         return out.base
 
-    def product(self, const double[:, ::1] vectors):
-        """A @ vectors."""
+    def product(self, const double[:, ::1] vectors, bint squared=False):
+        """A @ vectors, or the same with the squares of A's entries."""
         cdef double[:, ::1] out = np.empty((self.rows.count, vectors.shape[1]))
         cdef Sweep sweep = self.sweep_for(vectors, self.width)
         with nogil:
-            sweep.run(KEEP, False, &vectors[0, 0], &out[0, 0], NULL, NULL)
+            sweep.run(KEEP, squared, &vectors[0, 0], &out[0, 0], NULL, NULL)
         return out.base
 
-    def correlate(self, const double[:, ::1] vectors):
-        """A' @ vectors."""
+    def correlate(self, const double[:, ::1] vectors, bint squared=False):
+        """A' @ vectors, or the same with the squares of A's entries."""
         cdef double[:, ::1] out = np.empty((self.width, vectors.shape[1]))
         cdef Sweep sweep = self.sweep_for(vectors, self.rows.count)
         with nogil:
-            sweep.run(GIVEN, False, NULL, <double*> &vectors[0, 0], &out[0, 0], NULL)
+            sweep.run(GIVEN, squared, NULL, <double*> &vectors[0, 0], &out[0, 0], NULL)
         return out.base
 
     def moments(self, bint squared):
@@ -184,12 +185,8 @@ cdef class RowLoss(Loss):
 
     def diagonal(self):
         """The weighted sum of squares of each column of X - center."""
-        cdef const double[::1] weight = np.ones(self.rows.count) if self.weight is None else self.weight
-        cdef double[::1] out = np.empty(self.width)
-        cdef Sweep sweep = self.sweep_for(np.empty((0, 1)), 0)
-        with nogil:
-            sweep.run(GIVEN, True, NULL, <double*> &weight[0], &out[0], NULL)
-        return out.base[:self.width - self.intercept]
+        weight = np.ones(self.rows.count) if self.weight is None else self.weight
+        return self.correlate(weight[:, None], True)[:self.width - self.intercept, 0]
 
     def row_curvatures(self):
         """Each row's curvature at the last evaluation, summed over the outputs."""
@@ -206,12 +203,18 @@ cdef class RowLoss(Loss):
                        scales if self.weight is None else scales * self.weight[positions],
                        None if self.offset is None else self.offset[positions],
                        positions if self.chosen is None else self.chosen[positions],
-                       self.intercept, self.center, self.n_threads, self.pulse.heartbeat)
+                       self.intercept, self.center, self.n_threads, self.pulse.heartbeat,
+                       None if self.temper is None else self.temper[positions])
 
     def on_matrix(self, X, center, bint same_rows=False):
         """The loss of the same labels on another matrix, which holds only the chosen rows unless `same_rows`."""
         return RowLoss(X, self.y, self.n_outputs, self.weight, self.offset, self.chosen if same_rows else None,
-                       self.intercept, center, self.n_threads, self.pulse.heartbeat)
+                       self.intercept, center, self.n_threads, self.pulse.heartbeat, self.temper)
+
+    def tempered(self, temper, offset):
+        """The loss whose rows count logloss(temper * margins) / temper, with these offsets in place of the old."""
+        return RowLoss(self.X, self.y, self.n_outputs, temper if self.weight is None else temper * self.weight, offset,
+                       self.chosen, self.intercept, self.center, self.n_threads, self.pulse.heartbeat, temper)
 
     def far_columns(self):
         """For sparse X: each column whose values in a few rows nearly all lie within 1 / FAR of their median, with that

@@ -19,6 +19,7 @@ cdef struct Rows:
     const double* y
     const double* weight  # or NULL
     const double* offset  # or NULL
+    const double* temper  # or NULL: see `score_batch`
     double* curvature
     double caution
 
@@ -75,18 +76,37 @@ cdef inline SparseRow read_sparse(const Rows* rows, Py_ssize_t row, double* spar
 
 cdef void score_batch(const Rows* rows, Py_ssize_t first, Py_ssize_t count, double* margins, Py_ssize_t pitch,
                       double* spare, Tally* tally) noexcept nogil:
-    """Add the offsets to a batch of margins, tally their loss and leave their weighted residuals."""
+    """Add the offsets to a batch of margins, tally their loss and leave their weighted residuals.
+
+    With a temper t, a row's loss is weight / t^2 * logloss(t * margins). Its curvature is then still weight p (1 - p).
+    """
     cdef Py_ssize_t i, k, n_outputs = rows.n_outputs
     cdef const double* weight = rows.weight + first if rows.weight else &ONES[0]
+    cdef double tempered_weight[BATCH]
     if rows.offset:
         for i in range(count):
             for k in range(n_outputs):
                 margins[i * pitch + k] += rows.offset[(first + i) * n_outputs + k]
+    if rows.temper:
+        scale_rows(margins, pitch, count, n_outputs, rows.temper + first)
+        for i in range(count):
+            tempered_weight[i] = weight[i] / (rows.temper[first + i] * rows.temper[first + i])
+        weight = tempered_weight
     if n_outputs == 1:
         binary_batch(margins, count, rows.y + first, weight, rows.curvature + first, tally)
     else:
         softmax_batch(margins, pitch, count, n_outputs, rows.y + first, weight, rows.curvature + first * n_outputs,
                       spare, tally)
+    if rows.temper:
+        scale_rows(margins, pitch, count, n_outputs, rows.temper + first)
+
+
+cdef void scale_rows(double* values, Py_ssize_t pitch, Py_ssize_t n_rows, Py_ssize_t n_columns,
+                     const double* scales) noexcept nogil:
+    cdef Py_ssize_t i, k
+    for i in range(n_rows):
+        for k in range(n_columns):
+            values[i * pitch + k] *= scales[i]
 
 
 cdef inline double binary_curvature(double kept, double caution) noexcept nogil:
@@ -108,14 +128,10 @@ cdef inline double curvature_of(const Rows* rows, Py_ssize_t i, Py_ssize_t k) no
     return rows.caution if k == label else kept[k] * (1 - rows.caution) / (1 - kept[label])
 
 
-cdef inline double complement(double share) noexcept nogil:
-    return 1 - share if 1 - share > 1e-16 else 1e-16
-
-
 cdef inline double own_curvature(const Rows* rows, Py_ssize_t i, Py_ssize_t k) noexcept nogil:
     """The second derivative of row i's weighted loss in its margin k."""
     cdef double kept = curvature_of(rows, i, k)
-    return weight_of(rows, i) * (kept if rows.n_outputs == 1 else kept * complement(kept))
+    return weight_of(rows, i) * (kept if rows.n_outputs == 1 else kept * max(1 - kept, 1e-16))
 
 
 cdef inline double median_of_three(double a, double b, double c) noexcept nogil:

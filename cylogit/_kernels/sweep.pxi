@@ -57,7 +57,9 @@ cdef class Sweep(Arena):
         self.padded = 1 if n_vectors == 1 else round_up(n_vectors, LANES)
         self.sums_size = round_up(rows.pitch * self.padded, 8)
         # Each part clears and hands in sums as wide as the model, which must stay a small share of its work.
-        self.n_parts = power_of_two_below(min(64, work / WORK_OF_A_PART, max(2, rows.n_values / rows.width / 12)))
+        cdef double fewest_rows = 12 if rows.X.sparse else 48 if n_vectors == 1 else 192  # as if they were dense
+        self.n_parts = power_of_two_below(min(64, work / WORK_OF_A_PART,
+                                              max(2, rows.n_values / rows.width / fewest_rows)))
         self.n_waves = 1 + <Py_ssize_t> (work / WORK_OF_A_WAVE)
         self.n_sum_parts = power_of_two_below(min(16, self.n_parts * self.sums_size / WORK_OF_A_PART))
         self.n_threads = min(n_threads, self.n_parts)

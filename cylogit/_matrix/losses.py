@@ -14,7 +14,7 @@ SMALL_COPY = 32 << 20  # bytes; a larger sparse form must be under an eighth of 
 CACHED_VALUES = 40_000
 
 
-def make_loss(
+def make_row_loss(
     problem: Problem,
     fit_intercept: bool,
     n_threads: int,

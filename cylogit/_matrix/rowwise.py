@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from cylogit._matrix.forms import Csr, Floats, Matrix, Problem
-from cylogit._matrix.losses import make_loss
+from cylogit._matrix.losses import make_row_loss
 from cylogit._matrix.sharded import Sharded, add_parts, cut_like, sum_blocks
 
 Total = TypeVar("Total")
@@ -84,7 +84,7 @@ def dense(Z: Any) -> Floats:
 
 def _in_kernels(Z: Floats) -> Any:
     """The kernels leave the BLAS threads asleep, which on a busy machine take milliseconds to meet for each block."""
-    return make_loss(Problem(Z, np.zeros(len(Z))), False, 1, center=False)
+    return make_row_loss(Problem(Z, np.zeros(len(Z))), False, 1, center=False)
 
 
 def times(Z: Any, vectors: Floats) -> Floats:

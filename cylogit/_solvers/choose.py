@@ -1,7 +1,7 @@
 """The exact fit: choose an algorithm from the problem's shape, and put its answers in the user's coordinates."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,8 +9,8 @@ import numpy as np
 
 from cylogit._kernels import exact
 from cylogit._matrix import Csr, Floats, Problem, ShardedLoss, compressed, make_loss
-from cylogit._solvers import dual, full_hessian, limited_memory, row_span, working_set
-from cylogit._solvers.objective import NOT_FINITE, OUT_OF_STEPS, SAFETY, STALLED, UNDERFLOW, Fit, Goal, Terms
+from cylogit._solvers import dual, far_rows, full_hessian, limited_memory, row_span, working_set
+from cylogit._solvers.objective import NOT_FINITE, OUT_OF_STEPS, SAFETY, STALLED, UNDERFLOW, Algorithm, Fit, Goal, Terms
 from cylogit._solvers.spec import NonFiniteError, Penalty, Settings, Solution
 
 # Work is in rough CPU cycles.
@@ -41,6 +41,12 @@ def solve_path(
 ) -> Iterator[Solution]:
     """Minimise the objective at each C in turn, each from the solutions before it."""
     loss = make_loss(problem, settings.fit_intercept, settings.n_threads, settings.heartbeat)
+    if isinstance(problem.weight, np.ndarray) and not 1e-50 < (unit := float(problem.weight.max())) < 1e50:
+        # Squared gradients would underflow or overflow. Only C times the weight counts.
+        Cs = [max(float(C) * unit, 1e-300) for C in Cs]
+        for scaled in solve_path(problem._replace(weight=problem.weight / unit), penalty, Cs, settings, start):
+            yield scaled._replace(loss=scaled.loss * unit)
+        return
     terms = Terms.of(penalty, loss.width, loss.intercept)
     if isinstance(loss, ShardedLoss):
         start = start or _start_on_a_sample(loss, penalty._replace(C=Cs[0]), settings)
@@ -57,7 +63,8 @@ def solve_path(
     if is_small or (max(strengths) == 0 and row_work < MEDIUM_WORK):
         tol = 30 * FULL_TOL if all_penalised else FULL_TOL
     goal = Goal(tol, settings.max_iter, 0.0 if all_penalised else 1e-12 * loss.class_totals.min())
-    for fit in _minimise(loss, terms, strengths, start and _parameters(start, loss), goal):
+    algorithm = _minimise if isinstance(loss, ShardedLoss) else partial(far_rows.solve, _minimise)
+    for fit in algorithm(loss, terms, strengths, start and _parameters(start, loss), goal):
         yield _solution(fit, loss, terms)
 
 
@@ -80,7 +87,7 @@ def _solve_sample(sample: Problem, penalty: Penalty, settings: Settings) -> Solu
 def _minimise(loss: Any, terms: Terms, strengths: Sequence[float], start: Floats | None, goal: Goal) -> Iterator[Fit]:
     """Run the algorithm that suits the problem's shape."""
     p, n = len(loss.center), loss.n_rows
-    algorithm: Callable[..., Iterator[Fit]] = limited_memory.solve
+    algorithm: Algorithm = limited_memory.solve
     is_sharded_lasso = isinstance(loss, ShardedLoss) and terms.lasso is not None
     if _suits_hessian(loss) and not (is_sharded_lasso and p > n):
         algorithm = full_hessian.solve
@@ -89,7 +96,7 @@ def _minimise(loss: Any, terms: Terms, strengths: Sequence[float], start: Floats
     elif isinstance(loss, ShardedLoss):  # the methods below need the rows at hand
         pass
     elif goal.floor == 0 and isinstance(loss.X, Csr):
-        if p >= n and terms.ridge[:p].min() == terms.ridge.max():
+        if p >= n and terms.ridge[:p].min() == terms.ridge.max() and loss.temper is None:
             algorithm = dual.solve
     elif goal.floor == 0 and 2 * n <= p and loss.X.shape[0] <= FEW_ROWS:
         algorithm = partial(row_span.solve, _minimise)

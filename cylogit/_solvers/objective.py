@@ -2,8 +2,8 @@
 
 import copy
 import math
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -64,10 +64,18 @@ class Terms(NamedTuple):
             return self
         return Terms(*(None if term is None else np.repeat(term, n_outputs) for term in self))  # type: ignore[arg-type]
 
+    def penalty(self, theta: Floats) -> float:
+        squares = 0.5 * np.einsum("j,jk,jk->", self.ridge, theta, theta)
+        return float(squares if self.lasso is None else squares + np.einsum("j,jk->", self.lasso, np.abs(theta)))
+
     def clip(self, theta: Floats) -> Floats:
         if self.lower is not None and self.upper is not None:
             np.clip(theta, self.lower.reshape(len(theta), -1), self.upper.reshape(len(theta), -1), out=theta)
         return theta
+
+
+# Yields the minimum at each strength in turn, from (loss, terms, strengths, start, goal).
+Algorithm: TypeAlias = Callable[[Any, Terms, Sequence[float], Floats | None, Goal], Iterator[Fit]]
 
 
 def _padded(values: float | Floats, for_intercept: float, width: int, intercept: bool) -> Floats:

@@ -1,17 +1,17 @@
 """Ridge on few dense rows and many columns: the optimum lies in the span of the rows, so solve there."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from cylogit._kernels import exact
 from cylogit._matrix import Floats
 from cylogit._solvers import limited_memory
-from cylogit._solvers.objective import CONVERGED, Fit, Goal, Terms
+from cylogit._solvers.objective import CONVERGED, Algorithm, Fit, Goal, Terms
 
 
 def solve(
-    inner: Callable[..., Iterator[Fit]],
+    inner: Algorithm,
     loss: exact.RowLoss,
     terms: Terms,
     strengths: Sequence[float],

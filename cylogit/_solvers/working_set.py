@@ -71,7 +71,7 @@ class WorkingSet:
 
     def residuals(self, fit: Fit) -> Floats:
         """What `gradients` needs to know of the point just solved."""
-        return self.loss.residuals.copy()
+        return self.minimiser.newton.model.expected_residuals()
 
     def gradients(self, residuals: list[Floats]) -> Floats:
         return self.whole.correlate(np.hstack(residuals))
