@@ -127,6 +127,11 @@ ADDED = {
     "classes-3": Recipe(partial(correlated, 100_000, 50, classes=3), INTEL),
     "classes-100": Recipe(partial(correlated, 20_000, 50, classes=100), INTEL),
     "wide-enet-path": Recipe(partial(correlated, 500, 5000, true_features=50), "glmnet", l1_ratio=0.5, shares=PATH),
+    "news-enet": Recipe("news20", "glmnet", NEWS, l1_ratio=0.5),
+    "news-l1-C20": lasso("news20", "liblinear l1", NEWS, C=20),
+    "mnist-binary-l1": lasso("mnist5k", "liblinear l1", [pixels, odd_against_even]),
+    "square-l1": lasso(partial(correlated, 5000, 1000), "liblinear l1"),
+    "classes-10-l1": lasso(partial(correlated, 20_000, 200, classes=10), "cyanure"),
     "kdd-all-standard": Recipe("kddcup99", "glum", STANDARD),
     "kdd-all-raw": Recipe("kddcup99", "glum"),
 }

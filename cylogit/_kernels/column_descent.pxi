@@ -3,7 +3,6 @@
 cdef const double FARTHEST = 5  # a change in a margin
 
 
-
 cdef void curvature_task(void* model, Py_ssize_t part, int worker) noexcept nogil:
     (<ColumnDescent> model).curvature_part(part)
 

@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 
 from cylogit._kernels import exact
 from cylogit._matrix.forms import Csr, Floats, Matrix, Problem
-from cylogit._matrix.losses import make_row_loss
-from cylogit._matrix.losses import shifted
+from cylogit._matrix.losses import make_row_loss, shifted
 from cylogit._matrix.rowwise import take_rows
 from cylogit._matrix.sharded import Sharded, Summary, compute_all, join_blocks, map_blocks, sum_blocks
 

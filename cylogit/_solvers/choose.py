@@ -10,7 +10,18 @@ import numpy as np
 from cylogit._kernels import exact
 from cylogit._matrix import Csr, Floats, Problem, ShardedLoss, compressed, make_loss
 from cylogit._solvers import dual, far_rows, full_hessian, limited_memory, row_span, working_set
-from cylogit._solvers.objective import NOT_FINITE, OUT_OF_STEPS, SAFETY, STALLED, UNDERFLOW, Algorithm, Fit, Goal, Terms
+from cylogit._solvers.objective import (
+    NOT_FINITE,
+    OUT_OF_STEPS,
+    SAFETY,
+    STALLED,
+    UNDERFLOW,
+    Algorithm,
+    Fit,
+    Goal,
+    Terms,
+    parameters_of,
+)
 from cylogit._solvers.spec import NonFiniteError, Penalty, Settings, Solution
 
 # Work is in rough CPU cycles.
@@ -64,7 +75,7 @@ def solve_path(
         tol = 30 * FULL_TOL if all_penalised else FULL_TOL
     goal = Goal(tol, settings.max_iter, 0.0 if all_penalised else 1e-12 * loss.class_totals.min())
     algorithm = _minimise if isinstance(loss, ShardedLoss) else partial(far_rows.solve, _minimise)
-    for fit in algorithm(loss, terms, strengths, start and _parameters(start, loss), goal):
+    for fit in algorithm(loss, terms, strengths, start and parameters_of(loss, start.coef, start.intercept), goal):
         yield _solution(fit, loss, terms)
 
 
@@ -116,20 +127,12 @@ def null_C(problem: Problem, penalty: Penalty, settings: Settings) -> float:
     theta, _ = loss.null_model()
     if problem.offset is not None or penalty.factor is not None or terms.clip(theta.copy())[: len(loss.center)].any():
         null = solve(problem, penalty._replace(C=1e-200, l1_ratio=1.0), settings._replace(tol=1e-14))
-        theta = _parameters(null, loss)
+        theta = parameters_of(loss, null.coef, null.intercept)
     gradient = loss.evaluate(theta)[1]
     if not np.isfinite(gradient).all():
         raise _not_finite()
     strongest = working_set.Pulls(terms, loss.n_outputs)(gradient)[0, terms.lasso > 0].max(initial=0)
     return 1 / float(strongest) if strongest > 0 else math.inf
-
-
-def _parameters(solution: Solution, loss: exact.Loss) -> Floats:
-    theta = np.empty((loss.width, loss.n_outputs))
-    theta[: len(loss.center)] = solution.coef.T
-    if loss.intercept:
-        theta[-1] = solution.intercept + np.einsum("kj,j->k", solution.coef, loss.center)
-    return theta
 
 
 def _solution(fit: Fit, loss: exact.Loss, terms: Terms) -> Solution:

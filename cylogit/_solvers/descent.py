@@ -43,14 +43,6 @@ def penalty_of(weights: Floats, l1: float, l2: float) -> float:
     return (l2 and l2 / 2 * _inner(weights, weights)) + (l1 and l1 * float(np.abs(weights).sum()))
 
 
-def parameters_of(loss: exact.Loss, coef: Floats, intercept: Floats) -> Floats:
-    """The inverse of `loss.coefficients`."""
-    theta = np.empty((loss.width, loss.n_outputs))
-    theta[: len(loss.center)] = coef.T
-    theta[len(loss.center) :] = intercept + np.einsum("kj,j->k", coef, loss.center)
-    return theta
-
-
 def _inner(a: Floats, b: Floats) -> float:
     return float(np.einsum("ij,ij", a, b))  # not BLAS, whose idle threads would spin on our cores
 

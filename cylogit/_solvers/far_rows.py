@@ -19,7 +19,7 @@ MANY_STEPS = 30
 N_GROUPS = 16
 
 
-class FarRowsFound(Exception):  # noqa: N818
+class FarRowsFound(Exception):
     """Stops the algorithm in progress."""
 
 
@@ -41,8 +41,10 @@ class Watch:
     def found(self) -> tuple[NDArray[np.intp], Floats]:
         """The far rows, and how many times longer than the median row each is."""
         strength = self.strength * self.loss.n_rows / self.loss.class_totals.sum()  # against a row of average weight
-        faint = strength * self.terms.ridge + (0 if self.terms.lasso is None else (strength * self.terms.lasso) ** 2)
-        lengths = _relative_lengths(self.loss, faint[:, None])
+        faint = strength * self.terms.ridge + (
+            0 if self.terms.lasso is None else (min(strength, 1e100) * self.terms.lasso) ** 2
+        )
+        lengths = relative_lengths(self.loss, faint[:, None])
         far = np.flatnonzero(lengths > FAR)
         far = far if len(far) <= MOST_ROWS and np.isfinite(lengths).all() else far[:0]
         return far, lengths[far]
@@ -76,7 +78,7 @@ def solve(
         yield from tempering.solve(algorithm, loss, *watch.found, terms, strengths[done:], start, goal)
 
 
-def _relative_lengths(loss: exact.RowLoss, faint: Floats) -> Floats:
+def relative_lengths(loss: exact.RowLoss, faint: Floats) -> Floats:
     """A column's unit comes from the group of rows in which it is smallest but present, which holds no outlier.
 
     Squares below `faint` are lost beside the penalty, so no unit is smaller.

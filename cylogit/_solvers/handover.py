@@ -8,7 +8,8 @@ import numpy as np
 
 from cylogit._matrix import Floats, Problem, Sharded, make_loss
 from cylogit._solvers.choose import solve
-from cylogit._solvers.descent import parameters_of, penalty_of, soft_threshold
+from cylogit._solvers.descent import penalty_of, soft_threshold
+from cylogit._solvers.objective import parameters_of
 from cylogit._solvers.spec import Penalty, Settings, Solution
 from cylogit._solvers.working_set import LARGEST_SHARDED_SET
 

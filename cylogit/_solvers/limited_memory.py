@@ -9,6 +9,7 @@ from cylogit._solvers import full_hessian, preconditioner
 from cylogit._solvers.objective import NOT_FINITE, Fit, Goal, Minimiser, Terms, Trail
 
 LARGEST_HESSIAN = 4000  # parameters: the matrix, its sums and its factor then take about 400 MB
+CERTAIN = 1e-7  # a row's p (1 - p)
 DOUBT = 1e6  # L-BFGS can miss flat directions, so without a duality gap its estimate must be that much below tol
 
 
@@ -35,5 +36,12 @@ def solve(
         ):
             yield from full_hessian.solve(loss, terms, strengths[position:], fit.theta, goal)
             return
-        yield fit
+        yield fit._replace(suspect=fit.suspect or (goal.floor > 0 and _has_certain_rows(loss)))
         trail.add(strength, fit.theta)
+
+
+def _has_certain_rows(loss: exact.Loss) -> bool:
+    """Long steps can carry separated rows so far that the loop no longer sees them move."""
+    if not isinstance(loss, exact.RowLoss):
+        return True
+    return bool((loss.row_curvatures() < CERTAIN * (1 if loss.weight is None else loss.weight)).any())

@@ -78,6 +78,14 @@ class Terms(NamedTuple):
 Algorithm: TypeAlias = Callable[[Any, Terms, Sequence[float], Floats | None, Goal], Iterator[Fit]]
 
 
+def parameters_of(loss: exact.Loss, coef: Floats, intercept: Floats) -> Floats:
+    """The inverse of `loss.coefficients`."""
+    theta = np.empty((loss.width, loss.n_outputs))
+    theta[: len(loss.center)] = coef.T
+    theta[len(loss.center) :] = intercept + np.einsum("kj,j->k", coef, loss.center)
+    return theta
+
+
 def _padded(values: float | Floats, for_intercept: float, width: int, intercept: bool) -> Floats:
     padded = np.empty(width)
     padded[: width - intercept] = values

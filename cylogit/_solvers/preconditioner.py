@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from cylogit._kernels import exact
 from cylogit._matrix import Csr, Floats
+from cylogit._matrix.rowwise import times
 
 RANK = 32
 SKETCH_ROWS = 1500
@@ -78,7 +79,7 @@ def _exact_block(loss: exact.RowLoss, features: NDArray[np.intp], variances: Flo
         columns -= np.einsum("i,ij->j", curvatures / curvatures.sum(), columns)
     columns *= np.sqrt(curvatures)[:, None]
     cholesky = exact.Cholesky(len(features))
-    if cholesky.root(exact.multiply(columns.T, columns) + np.diag(ridge / variances + 1e-13)) is None:
+    if cholesky.root(times(columns.T, columns) + np.diag(ridge / variances + 1e-13)) is None:
         return NO_CORRECTION
     basis = np.vstack([identity, cholesky.divide_by_root(identity).T])
     return Correction(features, np.ascontiguousarray(basis), np.repeat([-1.0, 1.0], len(features)))
@@ -107,13 +108,13 @@ def _leading_directions(loss: exact.RowLoss, means: Floats, variances: Floats) -
     basis = spread(project(_orthonormal(basis)))
     basis = _orthonormal(basis)
     scores = project(basis) * np.sqrt(weights)
-    values, rotation = exact.eigen(exact.multiply(scores.T, scores))
+    values, rotation = exact.eigen(times(scores.T, scores))
     # Sampling noise alone spreads the eigenvalues that far (Marchenko and Pastur).
     bulk = max(1 - values.sum() / p, 0.05) * (1 + np.sqrt(p * (1 / len(drawn) - 1 / loss.n_rows)))
     strong = values > 2 * bulk
-    return Correction(np.arange(p), exact.multiply(rotation[strong], basis.T), bulk / values[strong] - 1)
+    return Correction(np.arange(p), times(rotation[strong], basis.T), bulk / values[strong] - 1)
 
 
 def _orthonormal(vectors: Floats) -> Floats:
-    values, rotation = exact.eigen(exact.multiply(vectors.T, vectors))
-    return exact.multiply(vectors, rotation.T / np.sqrt(values))
+    values, rotation = exact.eigen(times(vectors.T, vectors))
+    return times(vectors, rotation.T / np.sqrt(values))

@@ -10,8 +10,8 @@ tempered fit bounds the minimum from below, and its m is the next anchor. Moving
 above. The tempers rise until the two meet.
 """
 
+import math
 from collections.abc import Iterator, Sequence
-from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +27,8 @@ FIRST_TOL = 1e-3
 MOST_PROJECTIONS = 10
 IDLE = 1e-10  # a row's pull, as a share of the objective
 LEAST_GAP = 1e-11
-BY_OBJECTIVE = attrgetter("objective")
+POLISHING_STEPS = 30
+PROMISED_GAP = 3e-7
 
 
 class Point(NamedTuple):
@@ -42,11 +43,12 @@ class FarRows:
     def __init__(self, loss: exact.RowLoss, rows: NDArray[np.intp], lengths: Floats) -> None:
         self.whole, self.rows, self.loss = loss, rows, loss.subset(rows, np.ones(len(rows)))
         self.lengths, y = lengths[:, None], self.loss.y
-        self.weight = self.loss.weight
+        self.weight = np.ones(len(y)) if loss.weight is None else loss.weight[rows]
         self.outputs = slice(1 if loss.n_outputs == 1 else 0, None)
         self.shares = np.c_[1 - y, y] if loss.n_outputs == 1 else np.eye(loss.n_outputs)[y.astype(np.intp)]
         self.own = self.shares.argmax(axis=1)[:, None]
         self.offset = self.spread(np.zeros((len(y), 1)) if self.loss.offset is None else self.loss.offset)
+        self.is_idle = np.zeros(self.shares.shape, bool)
         self.temper = FIRST_LENGTH / self.lengths
         self.anchor = self.relative(np.log(np.maximum(self.shares, 1 / self.lengths)))
 
@@ -82,9 +84,12 @@ class FarRows:
         idle = np.log(np.minimum(IDLE * objective / self.weight[:, None], 1e-3) / self.lengths)
         self.anchor, self.is_idle = np.maximum(moved, idle), moved < idle
 
-    def project(self, theta: Floats, ease: Floats, terms: Terms) -> Floats:
+    def project(self, theta: Floats, ease: Floats, terms: Terms) -> tuple[Floats, NDArray[np.bool_]]:
         """The nearest theta, where each entry moves with this ease, whose margins are at most the anchors. A margin is
-        also drawn up to its anchor, unless that takes more force than the row exerts."""
+        also drawn up to its anchor, unless that takes more force than the row exerts.
+
+        With it come the strained rows, which took far more force than their anchors account for.
+        """
         target = self.anchor - 1e-14 * self.lengths * (self.shares == 0) * (self.temper < 1)  # clear of rounding
         pulls = self.weight[:, None] * np.exp(target - np.logaddexp.reduce(target, axis=1, keepdims=True))
         pulls[self.shares > 0] = np.inf
@@ -101,8 +106,8 @@ class FarRows:
             forces += self.forces_for(target - self.margins(within), held, ease * (within == moved))
             moved = theta + self.move(forces, ease)
         usual = 3 * (np.minimum(pulls, 1) + self.weight[:, None] / self.lengths)
-        self.is_strained = (abs(forces) > np.maximum(usual, 1e-3 * abs(forces).max())).any(axis=1)
-        return terms.clip(moved.copy())
+        strained = (abs(forces) > np.maximum(usual, 1e-3 * abs(forces).max())).any(axis=1)
+        return terms.clip(moved), strained
 
     def forces_for(self, missing: Floats, held: NDArray[np.bool_], ease: Floats) -> Floats:
         """Those on the held margins that make up what they are missing."""
@@ -121,9 +126,9 @@ class FarRows:
         np.put_along_axis(balanced, self.own, -forces.sum(axis=1, keepdims=True), axis=1)
         return ease * self.loss.correlate(np.ascontiguousarray(balanced[:, self.outputs]))
 
-    def warm(self, theta: Floats) -> None:
-        """Raise the tempers. A row that keeps a real loss at theta is no mere constraint, and needs a temper of 1."""
-        has_loss = self.is_strained | (self.losses(self.margins(theta)) > 0.01 * self.weight)
+    def raise_tempers(self, theta: Floats, strained: NDArray[np.bool_]) -> None:
+        """A row that is strained or keeps a real loss at theta is no mere constraint, and needs a temper of 1."""
+        has_loss = strained | (self.losses(self.margins(theta)) > 0.01 * self.weight)
         self.temper = np.minimum(self.temper * np.where(has_loss, 300, GROWTH)[:, None], 1)
 
 
@@ -139,44 +144,54 @@ def solve(
 ) -> Iterator[Fit]:
     for strength in strengths:
         fit = _close_gap(algorithm, FarRows(loss, rows, lengths), terms, strength, start, goal)
+        if goal.tol < LEAST_GAP and fit.status == CONVERGED:
+            fit = _polish(algorithm, loss, terms, strength, fit, goal)
         start = fit.theta
         yield fit
+
+
+def _polish(algorithm: Algorithm, loss: exact.RowLoss, terms: Terms, strength: float, fit: Fit, goal: Goal) -> Fit:
+    """The last digits of the coefficients no longer show in the gap. From so near, plain steps can find them."""
+    polished = next(algorithm(loss, terms, [strength], fit.theta, goal._replace(max_steps=POLISHING_STEPS)))
+    before, after = (loss.evaluate(each.theta)[0] + strength * terms.penalty(each.theta) for each in (fit, polished))
+    return fit._replace(theta=polished.theta, loss=polished.loss) if after <= before * (1 + 1e-13) else fit
 
 
 def _close_gap(
     algorithm: Algorithm, far: FarRows, terms: Terms, strength: float, start: Floats | None, goal: Goal
 ) -> Fit:
-    def measure(theta: Floats) -> Point:
+    def better(point: Point, theta: Floats) -> Point:
         value = far.whole.evaluate(theta)[0]
-        return Point(np.nan_to_num(value + strength * terms.penalty(theta), nan=np.inf), value, theta)
+        objective = value + strength * terms.penalty(theta)
+        return Point(objective, value, theta) if objective < point.objective else point
 
-    best = measure(terms.clip(far.whole.null_model()[0]))
+    null = terms.clip(far.whole.null_model()[0])
+    best = better(Point(math.inf, math.inf, null), null)
     if start is not None:
-        best = min(best, measure(terms.clip(start.copy())), key=BY_OBJECTIVE)
+        best = better(best, terms.clip(start.copy()))
     tol, spent = FIRST_TOL, 0
     while True:
         tempered, constant = far.tempered_loss()
         inner = Goal(tol * best.objective / (best.objective + constant), max(goal.max_steps - spent, 0), goal.floor)
         fit = next(algorithm(tempered, terms, [strength], start, inner))
-        spent += fit.n_steps
+        spent += max(fit.n_steps, 1)
         if fit.status not in (CONVERGED, STALLED, OUT_OF_STEPS):
             return fit
         lower = tempered.evaluate(fit.theta)[0] - constant + strength * terms.penalty(fit.theta)
         far.move_anchors(fit.theta, min(best.objective, abs(lower)))
-        start = far.project(fit.theta, _ease(tempered, terms, strength, fit.theta), terms)
-        best = min(best, measure(fit.theta), measure(start), key=BY_OBJECTIVE)
+        start, strained = far.project(fit.theta, _ease(tempered, terms, strength, fit.theta), terms)
+        best = better(better(best, fit.theta), start)
+        found = Fit(best.theta, best.loss, min(spent, goal.max_steps), fit.status, fit.suspect)
+        if best.objective < goal.floor:
+            return found._replace(status=CONVERGED, suspect=True)
         gap, is_tight = abs(1 - lower / best.objective), tol <= goal.tol
-        is_closed = is_tight and fit.status == CONVERGED and gap <= max(goal.tol, LEAST_GAP)
-        if is_closed or best.objective < goal.floor:
-            status = CONVERGED
-        elif fit.status == OUT_OF_STEPS or (is_tight and far.temper.min() == 1):
-            status = OUT_OF_STEPS if fit.status == OUT_OF_STEPS else CONVERGED if fit.status == CONVERGED and gap < 3e-7 else STALLED
-        else:
-            far.warm(start)
-            tol = min(0.01 * tol, gap**2)
-            tol = tol if tol > 100 * goal.tol else 0.3 * goal.tol
-            continue
-        return Fit(best.theta, best.loss, min(spent, goal.max_steps), status, fit.suspect)
+        if fit.status == OUT_OF_STEPS or (is_tight and fit.status == CONVERGED and gap <= max(goal.tol, LEAST_GAP)):
+            return found
+        if is_tight and far.temper.min() == 1:  # no round can do better
+            return found if gap < PROMISED_GAP else found._replace(status=STALLED)
+        far.raise_tempers(start, strained)
+        tol = min(0.01 * tol, gap**2)
+        tol = tol if tol > 100 * goal.tol else 0.3 * goal.tol
 
 
 def _ease(tempered: exact.RowLoss, terms: Terms, strength: float, theta: Floats) -> Floats:

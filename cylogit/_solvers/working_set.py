@@ -1,7 +1,7 @@
 """Lasso, elastic net and bounds on many features: solve on a few, check the rest, and add those that want in."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -71,7 +71,7 @@ class WorkingSet:
 
     def residuals(self, fit: Fit) -> Floats:
         """What `gradients` needs to know of the point just solved."""
-        return self.minimiser.newton.model.expected_residuals()
+        return cast(exact.ColumnProximal, self.minimiser.newton.model).expected_residuals()
 
     def gradients(self, residuals: list[Floats]) -> Floats:
         return self.whole.correlate(np.hstack(residuals))

@@ -9,7 +9,8 @@ from cylogit._input import parameters
 from cylogit._matrix import compressed, make_loss
 from cylogit._progress import progress_bar
 from cylogit._solvers import NonFiniteError, Solution
-from cylogit._solvers.descent import Objective, automatic_steps, constant_steps, descend, parameters_of
+from cylogit._solvers.descent import Objective, automatic_steps, constant_steps, descend
+from cylogit._solvers.objective import parameters_of
 from cylogit.estimators.iterative import TOO_SMALL, IterativeClassifier, advance
 
 _PATIENCE = 1000  # automatic steps that have not met tol, after which the exact solver takes over

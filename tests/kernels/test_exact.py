@@ -310,10 +310,9 @@ def test_cholesky_of_singular_and_wild_matrices(exact):
 
 
 @pytest.mark.parametrize(("size", "rank"), [(1, 1), (5, 5), (32, 32), (32, 9)])
-def test_eigen_and_multiply(exact, size, rank):
+def test_eigen(exact, size, rank):
     factor = np.random.default_rng(0).normal(size=(size, rank)) + 3 * np.eye(size, rank)
-    matrix = exact.multiply(factor, factor.T)
-    assert_close([matrix], [factor @ factor.T])
+    matrix = factor @ factor.T
     values, vectors = exact.eigen(matrix)
     found = np.sort(values), vectors @ vectors.T, (vectors.T * values) @ vectors
     assert_close(found, [np.linalg.eigvalsh(matrix)[-rank:], np.eye(rank), matrix], tol=1e-6)

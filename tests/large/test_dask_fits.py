@@ -124,7 +124,9 @@ def test_a_sparse_timestamp_that_one_small_block_lacks():
     raw = X * [10, 1, 1] + [1.7e9, 0, 0]
     raw[0, 0], target = 0, np.append(0, y[1:])
     model = LogisticRegression().fit(cut(raw, (1, 399), sparse.csr_array), target)
-    assert_allclose(model.coef_, LogisticRegression().fit(raw[1:], y[1:]).coef_, rtol=1e-4)
+    optimum = LogisticRegression().fit(raw[1:], y[1:])
+    objectives = [400 * fit.log_loss(raw, target) + (fit.coef_**2).sum() / 2 for fit in (model, optimum)]
+    assert objectives[0] == pytest.approx(objectives[1], rel=1e-9)
 
 
 @pytest.mark.parametrize("far", [1e4, 1e9])

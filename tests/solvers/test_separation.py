@@ -132,3 +132,11 @@ def test_very_wide_problems(monkeypatch, target):
     assert "column 'x3' predicts" in verdict(sparse.csr_array(np.column_stack([X, flag])), target)
     assert "column 'x3' predicts" in verdict(sparse.csr_array(np.column_stack([X, ~flag])), target)
     assert "Complete" in verdict(X, X[:, : target.max() + 1].argmax(axis=1))
+
+
+def test_wide_data_that_is_separated_but_for_a_few_ties():
+    rng = np.random.default_rng(0)
+    X = sparse.csr_array(rng.random((400, 4500)) * (rng.random((400, 4500)) < 0.005))
+    y = rng.integers(2, size=400)
+    with pytest.warns(SeparationWarning):
+        LogisticRegression(C=np.inf).fit(sparse.vstack([X, X[:20]]), np.r_[y, 1 - y[:20]])

@@ -1,16 +1,4 @@
-# Algebra on small matrices. NumPy's would wake the BLAS threads, which then spin on the cores that our passes need.
-
-def multiply(left, right):
-    """left @ right."""
-    cdef Py_ssize_t n_rows = left.shape[0], inner = left.shape[1], n_columns = right.shape[1]
-    padded_left, padded_right = np.zeros((round_up(n_rows, 4), inner)), np.zeros((inner, round_up(n_columns, LANES)))
-    padded_left[:n_rows], padded_right[:, :n_columns] = left, right
-    out = np.zeros((len(padded_left), padded_right.shape[1]))
-    add_product(float_values(out, out.size), out.shape[1], len(out), out.shape[1],
-                float_values(padded_left, padded_left.size), inner, 1, float_values(padded_right, padded_right.size),
-                out.shape[1], inner)
-    return np.ascontiguousarray(out[:n_rows, :n_columns])
-
+# Eigenvectors of small matrices. NumPy's would wake the BLAS threads, which then spin on the cores of our passes.
 
 def eigen(matrix):
     """The eigenvalues of a positive semidefinite matrix and, as rows, the eigenvectors of those that are not zero.
