@@ -8,7 +8,7 @@ cdef enum:
 cdef class Proximal(HessianModel):
     """Minimises gradient' step + step' (H + ridge) step / 2 + lasso |theta + step| within bounds, with H stored.
 
-    It reaches H only by pushing to and pulling from a state that is linear in the step, so a subclass need not store it.
+    It reaches H only through a state that is linear in the step, so a subclass need not store it.
     """
     cdef double* state
     cdef double* trial_state
@@ -203,7 +203,8 @@ cdef class Proximal(HessianModel):
     cdef inline double downhill(self, Py_ssize_t j, double value, double slope) noexcept nogil:
         """The steepest fall of the objective from this value of parameter j, where the smooth part has this slope."""
         cdef double lasso = self.terms.lasso[j]
-        cdef double rising = -slope - (lasso if value >= 0 else -lasso), falling = slope - (lasso if value <= 0 else -lasso)
+        cdef double rising = -slope - (lasso if value >= 0 else -lasso)
+        cdef double falling = slope - (lasso if value <= 0 else -lasso)
         if self.terms.lower:
             rising, falling = rising * (value < self.terms.upper[j]), falling * (value > self.terms.lower[j])
         return max(rising, falling, 0.0)

@@ -13,10 +13,12 @@ from cylogit._solvers import tempering
 from cylogit._solvers.objective import OUT_OF_STEPS, STALLED, Algorithm, Fit, Goal, Terms
 
 FAR = 1e3  # times the median row's length, with each column in units of its own spread
+STALLING = 1e4  # descent can stall behind a row so far, unawares
+VERY_FAR, MOST_WAITS = 1e6, 50
 MOST_ROWS = 200  # more than these are a heavy tail, which has no few rows to blame
 PATIENCE = 40  # passes at one strength, so that looking costs a small share
 MANY_STEPS = 30
-N_GROUPS = 16
+N_GROUPS = 16  # of rows, for the columns' units
 
 
 class FarRowsFound(Exception):
@@ -34,7 +36,9 @@ class Watch:
         if self.heartbeat is not None:
             self.heartbeat()
         self.work += exact.BEAT
-        if self.work > PATIENCE * self.loss.pass_work and len(self.found[0]):
+        waited = self.work / (PATIENCE * self.loss.pass_work)
+        # Rows that are only fairly far, such as long documents, are seldom the cause, so they get longer.
+        if waited > 1 and len(self.found[0]) and waited > min(VERY_FAR / self.found[1].max(), MOST_WAITS):
             raise FarRowsFound
 
     @cached_property
@@ -60,12 +64,14 @@ def solve(
 ) -> Iterator[Fit]:
     """Run the algorithm, and go on with far rows tempered if it needs that."""
     watch, done = Watch(loss, terms, min(strengths)), 0
-    many_steps = math.inf if terms.lasso is None else MANY_STEPS  # descent can stall behind a far row, unawares
+    many_steps = math.inf if terms.lasso is None else MANY_STEPS
     loss.pulse.heartbeat = watch
     try:
         for fit in algorithm(loss, terms, strengths, start, goal):
-            is_troubled = fit.suspect or fit.status in (STALLED, OUT_OF_STEPS) or fit.n_steps > many_steps
-            if is_troubled and len(watch.found[0]):
+            is_troubled = fit.suspect or fit.status in (STALLED, OUT_OF_STEPS)
+            if (is_troubled or fit.n_steps > many_steps) and watch.found[1].max(initial=0) > (
+                FAR if is_troubled else STALLING
+            ):
                 start = fit.theta
                 break
             yield fit
