@@ -10,8 +10,8 @@ from cylogit._matrix import Floats, Problem, Sharded, make_loss
 from cylogit._solvers.choose import solve
 from cylogit._solvers.descent import penalty_of, soft_threshold
 from cylogit._solvers.objective import parameters_of
+from cylogit._solvers.sharded_working_set import LARGEST_SHARDED_SET
 from cylogit._solvers.spec import Penalty, Settings, Solution
-from cylogit._solvers.working_set import LARGEST_SHARDED_SET
 
 
 def near_optimum(problem: Problem, l1: float, l2: float, settings: Settings, start: Solution, slack: float) -> Solution:

@@ -7,14 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cylogit._kernels import exact
-from cylogit._matrix import Floats, ShardedLoss, compressed
+from cylogit._matrix import Floats, compressed
 from cylogit._matrix.mapped import is_mapped, zeros_on_disk
 from cylogit._solvers import full_hessian
 from cylogit._solvers.objective import CONVERGED, NOT_FINITE, Fit, Goal, Minimiser, Terms, Trail
 
 FIRST_FEATURES = 64
 LARGEST_COPY_OF_A_FILE = 32 << 20  # bytes; further columns of a memory map go to a temporary file
-LARGEST_SHARDED_SET = 6000  # parameters: each block then returns a Hessian of 288 MB
 LARGEST_WHOLE = 1500  # parameters: once the set holds half of them, on many more rows, a stored Hessian is quicker
 NEAR = 0.85  # features whose pull is within this share of entering are added with those that must
 ROUGH_TOL = 2e-3  # while the set is known to be incomplete
@@ -41,6 +40,8 @@ class Pulls:
 
 
 class WorkingSet:
+    holds_columns = True
+
     def __init__(self, whole: exact.RowLoss, terms: Terms, start: Floats | None) -> None:
         assert terms.lasso is not None
         self.whole, self.terms = whole, terms
@@ -126,60 +127,27 @@ class WorkingSet:
         return whole
 
 
-class ShardedWorkingSet(WorkingSet):
-    """The workers pick the set's columns out of their blocks, and the client holds the set's Hessian."""
-
-    whole: Any
-
-    def new_loss(self) -> None:
-        return None
-
-    def extended_minimiser(self, features: NDArray[np.intp]) -> Minimiser:
-        loss = self.whole.on_features(self.rows[: len(self.rows) - self.whole.intercept])
-        return Minimiser(exact.Proximal, loss, self.terms.take(self.rows))
-
-    def residuals(self, fit: Fit) -> Floats:
-        return self.widen(fit.theta)
-
-    def gradients(self, residuals: list[Floats]) -> Floats:
-        return self.whole.gradients(residuals)
-
-    def room(self) -> int:
-        """The Hessian grows as the square of the set, so features that are not in use leave before it grows large."""
-        most = LARGEST_SHARDED_SET // self.whole.n_outputs
-        if len(self.rows) + super().room() > most // 4:
-            self.drop_unused()
-        return max(1, min(super().room(), max(FIRST_FEATURES, len(self.rows)), most - len(self.rows)))
-
-    def drop_unused(self) -> None:
-        trail = self.trail
-        thetas = [theta for theta in (trail.start, trail.resumed) if theta is not None]
-        kept = self.needed[self.rows] | np.hstack(thetas).any(axis=1)
-        if kept.any() and not kept.all():
-            self.rows, self.pulls = self.rows[kept], Pulls(self.terms, self.whole.n_outputs)
-            trail.reshape(lambda theta: theta[kept])
-            self.add(self.rows[:0])
-
-    def add(self, features: NDArray[np.intp]) -> None:
-        if (len(self.rows) + len(features)) * self.whole.n_outputs > LARGEST_SHARDED_SET:
-            raise ValueError(
-                f"On Dask input, a lasso or bounds can leave at most {LARGEST_SHARDED_SET:,} coefficients nonzero, and "
-                "this fit needs more. Lower C, use ridge or SGDClassifier, or fit from a memory map."
-            )
-        super().add(features)
-
-
-def solve(loss: Any, terms: Terms, strengths: Sequence[float], start: Floats | None, goal: Goal) -> Iterator[Fit]:
-    is_sharded = isinstance(loss, ShardedLoss)
-    working = (ShardedWorkingSet if is_sharded else WorkingSet)(loss, terms, start)
-    batch = 1 if is_sharded or loss.width > WIDEST_BATCH else max(1, LOOKAHEAD // loss.n_outputs)
+def solve(
+    loss: Any,
+    terms: Terms,
+    strengths: Sequence[float],
+    start: Floats | None,
+    goal: Goal,
+    kind: type[WorkingSet] = WorkingSet,
+) -> Iterator[Fit]:
+    working = kind(loss, terms, start)
+    batch = max(1, LOOKAHEAD // loss.n_outputs) if kind.holds_columns and loss.width <= WIDEST_BATCH else 1
     known: list[tuple[float, Floats]] = []  # the pulls at the last two finished points
     done, provided, spent, incomplete = 0, 0, 0, start is None
     while done < len(strengths):
         if len(known) == 2 and done >= provided:
             provided = done + LOOKAHEAD
             working.provide(known, min(strengths[done:provided]))
-        if not is_sharded and 2 * len(working.rows) > loss.width and loss.size <= min(LARGEST_WHOLE, loss.n_rows / 8):
+        if (
+            kind.holds_columns
+            and 2 * len(working.rows) > loss.width
+            and loss.size <= min(LARGEST_WHOLE, loss.n_rows / 8)
+        ):
             latest = working.trail.predict(strengths[done])
             start = None if latest is None else working.widen(latest)
             yield from full_hessian.solve(compressed(loss), terms, strengths[done:], start, goal)

@@ -13,7 +13,7 @@ from sharding import assert_same_optimum, counted_rounds, cut, hide_lengths, not
 
 import cylogit
 from cylogit import LogisticRegression, SGDClassifier
-from cylogit._solvers import working_set
+from cylogit._solvers import sharded_working_set
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 
@@ -149,10 +149,10 @@ def test_wide(n_classes, form, options):
 def test_a_working_set_sheds_features_before_it_gives_up(monkeypatch):
     wide, labels = make_data(n=200, p=4200)
     exact = LogisticRegression(C=0.2, l1_ratio=1, tol=1e-10).fit(wide, labels)
-    monkeypatch.setattr(working_set, "LARGEST_SHARDED_SET", np.count_nonzero(exact.coef_) + 15)
+    monkeypatch.setattr(sharded_working_set, "LARGEST_SHARDED_SET", np.count_nonzero(exact.coef_) + 15)
     model = LogisticRegression(C=0.2, l1_ratio=1).fit(cut(wide, (120, 80)), labels)
     assert_same_optimum(model, exact, wide, labels)
-    monkeypatch.setattr(working_set, "LARGEST_SHARDED_SET", 20)
+    monkeypatch.setattr(sharded_working_set, "LARGEST_SHARDED_SET", 20)
     with pytest.raises(ValueError, match="at most 20 coefficients"):
         model.fit(cut(wide, (120, 80)), labels)
 
