@@ -53,7 +53,7 @@ def product_in_place(X: Any, coef: Floats, n_jobs: int | None) -> Floats | None:
     if X.shape[1:] != coef.shape[1:]:
         return None
     _check_structure(X, n_jobs)
-    return (X @ coef.T).reshape(X.shape[0], len(coef))
+    return np.ascontiguousarray(X @ coef.T).reshape(X.shape[0], len(coef))
 
 
 def _broken(X: Any, reason: str) -> ValueError:

@@ -5,7 +5,7 @@ cdef void score_step(void* loss, Py_ssize_t first, Py_ssize_t count, Py_ssize_t 
 
 
 cdef void correlate_task(void* loss, Py_ssize_t share, int worker) noexcept nogil:
-    (<ColumnLoss> loss).correlate_share(share, worker)
+    (<ColumnLoss> loss).correlate_share(share)
 
 
 cdef class ColumnLoss(Loss):
@@ -90,7 +90,7 @@ cdef class ColumnLoss(Loss):
             first += count
         self.tallies[part] = tally
 
-    cdef void correlate_share(self, Py_ssize_t share, int worker) noexcept nogil:
+    cdef void correlate_share(self, Py_ssize_t share) noexcept nogil:
         cdef Py_ssize_t feature, k, K = self.n_outputs
         cdef double* sums = self.spare + share * BATCH * K
         cdef Column column

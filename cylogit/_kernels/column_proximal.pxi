@@ -23,7 +23,7 @@ cdef class ColumnProximal(ColumnDescent):
     cdef Py_ssize_t capacity, first_stripe, n_step_products
     cdef double wasted  # work since the last factor
     cdef double largest_penalty  # the lasso's, on one parameter
-    cdef bint needs_factor  # iterations have fallen short
+    cdef bint needs_factor  # iterations have fallen short on this set, and would again
     cdef bint was_slow  # descent was, in the last round
 
     def __init__(self, ColumnLoss loss, ridge, lasso, lower, upper):
@@ -139,7 +139,7 @@ cdef class ColumnProximal(ColumnDescent):
     cdef int fill_face_matrix(self) except -1 nogil:
         """Its upper triangle, in stripes of four rows."""
         cdef Py_ssize_t size = self.n_face, n_stripes = (size + 3) // 4
-        cdef Py_ssize_t wave = 8 + <Py_ssize_t> (WORK_OF_A_WAVE / (4 * self.listed.work))
+        cdef Py_ssize_t wave = 8 + <Py_ssize_t> (WORK_OF_A_WAVE / (4 * self.listed.work + 1))
         if size >= self.capacity:
             with gil:
                 self.capacity = min(2 * size, self.size, LARGEST_DIRECT_FACE) + 1

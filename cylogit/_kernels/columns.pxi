@@ -115,7 +115,7 @@ cdef class ColumnSet(Arena):
                 total += self.pitch
             columns[n_old + i].count = total - start if sparse else self.rows.count
         self.new_rows = <int32_t*> self.zeros(total // 2 + 1) if sparse else NULL
-        if allocate is None or not total:
+        if allocate is None or not total or self.rows.X.all_ones:
             self.new_values = NULL if self.rows.X.all_ones else self.zeros(total)
         else:
             self.new_values = self.borrow(allocate(total), total)

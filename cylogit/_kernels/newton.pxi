@@ -196,10 +196,10 @@ cdef class Newton(Arena):
             self.stride = max(self.stride / 16, 1)
         self.n_steps += 1
         if length == 0:
-            if fresh and (self.model.exact or self.restless or not self.model.sharpen()):
-                return STALLED if self.decrement > PROMISE * self.objective or self.is_disproved() else CONVERGED
             copy(self.trial, theta, self.size)
             self.evaluate_trial()
+            if fresh and (self.model.exact or self.restless or not self.model.sharpen()):
+                return STALLED if self.decrement > PROMISE * self.objective or self.is_disproved() else CONVERGED
             self.length = 0
             return GOING
         if fresh and not self.model.exact and length < (0.1 if self.model.caution else 1e-4):

@@ -51,7 +51,7 @@ def compressed(loss: exact.RowLoss) -> exact.RowLoss:
 
 def in_cache(loss: exact.RowLoss) -> exact.Loss:
     """The same loss on a copy that stays in the cache, if the problem is that small and plain."""
-    plain = loss.n_outputs == 1 and loss.offset is None and not isinstance(loss.X, Csr)
+    plain = loss.n_outputs == 1 and loss.offset is None and loss.temper is None and not isinstance(loss.X, Csr)
     return (
         exact.SmallLoss.of(loss) if plain and loss.width <= 32 and loss.n_rows * loss.width <= CACHED_VALUES else loss
     )

@@ -51,13 +51,13 @@ def solve_path(
     problem: Problem, penalty: Penalty, Cs: Sequence[float] | Floats, settings: Settings, start: Solution | None = None
 ) -> Iterator[Solution]:
     """Minimise the objective at each C in turn, each from the solutions before it."""
-    loss = make_loss(problem, settings.fit_intercept, settings.n_threads, settings.heartbeat)
     if isinstance(problem.weight, np.ndarray) and not 1e-50 < (unit := float(problem.weight.max())) < 1e50:
         # Squared gradients would underflow or overflow. Only C times the weight counts.
         Cs = [max(float(C) * unit, 1e-300) for C in Cs]
         for scaled in solve_path(problem._replace(weight=problem.weight / unit), penalty, Cs, settings, start):
             yield scaled._replace(loss=scaled.loss * unit)
         return
+    loss = make_loss(problem, settings.fit_intercept, settings.n_threads, settings.heartbeat)
     terms = Terms.of(penalty, loss.width, loss.intercept)
     if isinstance(loss, ShardedLoss):
         start = start or _start_on_a_sample(loss, penalty._replace(C=Cs[0]), settings)

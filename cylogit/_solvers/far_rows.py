@@ -12,10 +12,11 @@ from cylogit._matrix import Floats
 from cylogit._solvers import tempering
 from cylogit._solvers.objective import OUT_OF_STEPS, STALLED, Algorithm, Fit, Goal, Terms
 
-FAR = 1e3  # times the median row's length, with each column in units of its own spread
+LEAST_LENGTH = 1e3  # times the median row's length, with each column in units of its own spread
 STALLING = 1e4  # descent can stall behind a row so far, unawares
 VERY_FAR, MOST_WAITS = 1e6, 50
 MOST_ROWS = 200  # more than these are a heavy tail, which has no few rows to blame
+MOST_MARGINS = 1000  # of those rows, since tempering solves a dense system in them
 PATIENCE = 40  # passes at one strength, so that looking costs a small share
 MANY_STEPS = 30
 N_GROUPS = 16  # of rows, for the columns' units
@@ -35,7 +36,7 @@ class Watch:
     def __call__(self) -> None:
         if self.heartbeat is not None:
             self.heartbeat()
-        self.work += exact.BEAT
+        self.work += max(exact.BEAT, min(self.loss.pass_work, 10 * exact.BEAT))  # a long pass beats less often
         waited = self.work / (PATIENCE * self.loss.pass_work)
         # Rows that are only fairly far, such as long documents, are seldom the cause, so they get longer.
         if waited > 1 and len(self.found[0]) and waited > min(VERY_FAR / self.found[1].max(), MOST_WAITS):
@@ -49,8 +50,12 @@ class Watch:
             0 if self.terms.lasso is None else (min(strength, 1e100) * self.terms.lasso) ** 2
         )
         lengths = relative_lengths(self.loss, faint[:, None])
-        far = np.flatnonzero(lengths > FAR)
-        far = far if len(far) <= MOST_ROWS and np.isfinite(lengths).all() else far[:0]
+        far = np.flatnonzero(lengths > LEAST_LENGTH)
+        far = (
+            far
+            if len(far) <= min(MOST_ROWS, MOST_MARGINS / self.loss.n_outputs) and np.isfinite(lengths).all()
+            else far[:0]
+        )
         return far, lengths[far]
 
 
@@ -62,7 +67,7 @@ def solve(
     start: Floats | None,
     goal: Goal,
 ) -> Iterator[Fit]:
-    """Run the algorithm, and go on with far rows tempered if it needs that."""
+    """Run the algorithm, and go on with far rows tempered if it needs that. That has a fresh allowance of steps."""
     watch, done = Watch(loss, terms, min(strengths)), 0
     many_steps = math.inf if terms.lasso is None else MANY_STEPS
     loss.pulse.heartbeat = watch
@@ -70,7 +75,7 @@ def solve(
         for fit in algorithm(loss, terms, strengths, start, goal):
             is_troubled = fit.suspect or fit.status in (STALLED, OUT_OF_STEPS)
             if (is_troubled or fit.n_steps > many_steps) and watch.found[1].max(initial=0) > (
-                FAR if is_troubled else STALLING
+                0 if is_troubled else STALLING
             ):
                 start = fit.theta
                 break

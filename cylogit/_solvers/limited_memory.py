@@ -3,12 +3,15 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+import numpy as np
+
 from cylogit._kernels import exact
 from cylogit._matrix import Floats
-from cylogit._solvers import full_hessian, preconditioner
-from cylogit._solvers.objective import NOT_FINITE, Fit, Goal, Minimiser, Terms, Trail
+from cylogit._solvers import full_hessian, preconditioner, working_set
+from cylogit._solvers.objective import CONVERGED, NOT_FINITE, Algorithm, Fit, Goal, Minimiser, Terms, Trail
 
 LARGEST_HESSIAN = 4000  # parameters: the matrix, its sums and its factor then take about 400 MB
+MOST_STEPS = 1500  # beyond these, the columns' scales or a faint ridge have defeated the preconditioner
 CERTAIN = 1e-7  # a row's p (1 - p)
 DOUBT = 1e6  # L-BFGS can miss flat directions, so without a duality gap its estimate must be that much below tol
 
@@ -16,32 +19,45 @@ DOUBT = 1e6  # L-BFGS can miss flat directions, so without a duality gap its est
 def solve(
     loss: exact.RowLoss, terms: Terms, strengths: Sequence[float], start: Floats | None, goal: Goal
 ) -> Iterator[Fit]:
-    """Where the Hessian fits in memory, it takes over unless a duality gap closes before its price has been spent."""
-    has_fallback = loss.size <= LARGEST_HESSIAN
+    """A sturdier method takes over unless a duality gap closes in time: a stored Hessian once its price has been spent,
+    or where none fits in memory, the Newton steps of a working set."""
     minimiser = Minimiser(exact.LowRankQuasiNewton, loss, terms, partial(preconditioner.build, loss), DOUBT)
+    fallback: Algorithm | None = None
     budget = goal.max_steps
-    if has_fallback:
-        price = full_hessian.work_of_refresh(loss) / loss.pass_work
-        budget = min(budget, int(1.5 * price))
+    if loss.size <= LARGEST_HESSIAN:
+        fallback, budget = (
+            full_hessian.solve,
+            min(budget, int(1.5 * full_hessian.work_of_refresh(loss) / loss.pass_work)),
+        )
+    elif goal.floor == 0 and isinstance(loss, exact.RowLoss):
+        fallback, budget = _solve_on_columns, min(budget, MOST_STEPS)
     if start is not None and loss.n_outputs > 1:  # its steps never shift all classes at once
         start = start - start.mean(axis=1, keepdims=True)
     trail = Trail(start, keeps_signs=False)
     for position, strength in enumerate(strengths):
         fit = minimiser.minimise(strength, trail.predict(strength), goal._replace(max_steps=budget))
         if (
-            has_fallback
+            fallback
             and not minimiser.newton.certified
             and fit.status != NOT_FINITE
             and fit.n_steps < goal.max_steps
+            and (fallback is full_hessian.solve or fit.status != CONVERGED)
         ):
-            yield from full_hessian.solve(loss, terms, strengths[position:], fit.theta, goal)
+            yield from fallback(loss, terms, strengths[position:], fit.theta, goal)
             return
         yield fit._replace(suspect=fit.suspect or (goal.floor > 0 and _has_certain_rows(loss)))
         trail.add(strength, fit.theta)
 
 
+def _solve_on_columns(
+    loss: exact.RowLoss, terms: Terms, strengths: Sequence[float], start: Floats | None, goal: Goal
+) -> Iterator[Fit]:
+    return working_set.solve(loss, terms._replace(lasso=np.zeros(loss.width)), strengths, start, goal)
+
+
 def _has_certain_rows(loss: exact.Loss) -> bool:
-    """Long steps can carry separated rows so far that the loop no longer sees them move."""
+    """Long steps can carry separated rows so far that the loop no longer sees them move. Sharded rows are
+    out of sight, so they may be."""
     if not isinstance(loss, exact.RowLoss):
         return True
     return bool((loss.row_curvatures() < CERTAIN * (1 if loss.weight is None else loss.weight)).any())

@@ -152,7 +152,9 @@ def solve(
 
 def _polish(algorithm: Algorithm, loss: exact.RowLoss, terms: Terms, strength: float, fit: Fit, goal: Goal) -> Fit:
     """The last digits of the coefficients no longer show in the gap. From so near, plain steps can find them."""
-    polished = next(algorithm(loss, terms, [strength], fit.theta, goal._replace(max_steps=POLISHING_STEPS)))
+    polished = next(
+        algorithm(loss, terms, [strength], fit.theta, goal._replace(max_steps=min(POLISHING_STEPS, goal.max_steps)))
+    )
     before, after = (loss.evaluate(each.theta)[0] + strength * terms.penalty(each.theta) for each in (fit, polished))
     return fit._replace(theta=polished.theta, loss=polished.loss) if after <= before * (1 + 1e-13) else fit
 

@@ -204,3 +204,13 @@ def test_null_C_is_where_the_first_coefficient_enters(shape, n_classes, has_free
     below, above = (solve(problem, penalty._replace(C=C * ratio), Settings(tol=1e-14)) for ratio in (0.999, 1.001))
     assert not below.coef[:, has_free_column:].any()
     assert above.coef[:, has_free_column:].any()
+
+
+def test_sparse_columns_of_every_scale_end_on_a_working_set(ran):
+    case = make_case((1500, 6000, 0.005))
+    case.X *= 10 ** case.rng.uniform(-4, 6, 6000)
+    case.by_row["sample_weight"] = case.rng.lognormal(0, 4, 1500)
+    model, tight = case.fit(), case.fit(tol=1e-12)
+    assert list(ran)[-2:] == [limited_memory, working_set]
+    value = case.objective().value
+    assert value(model.coef_, model.intercept_) == pytest.approx(value(tight.coef_, tight.intercept_), rel=1e-6)

@@ -71,4 +71,4 @@ def test_large_columns_do_not_make_far_rows():
     case.X[7, 3] *= 1e7
     case.X[11] *= 1e5
     lengths = far_rows.relative_lengths(make_loss(Problem(case.X, case.y * 1.0), True, 1), np.zeros((61, 1)))
-    assert np.flatnonzero(lengths > far_rows.FAR).tolist() == [7, 11]
+    assert np.flatnonzero(lengths > far_rows.LEAST_LENGTH).tolist() == [7, 11]
