@@ -86,7 +86,9 @@ class WorkingSet:
         self.trail.reshape(lambda theta: np.concatenate([theta[:place], zeros, theta[place:]]))
 
     def room(self) -> int:
-        return max(FIRST_FEATURES, min(self.whole.width, 8 * self.whole.n_rows) // 256, 4 * self.trail.n_in_use())
+        width, n_rows = self.whole.width, self.whole.n_rows
+        growth = 16 if width <= n_rows else 4  # with fewer rows, most features that pull now will not be needed
+        return max(FIRST_FEATURES, min(width, 8 * n_rows) // 256, growth * self.trail.n_in_use())
 
     def grow(self, pull: Floats, strength: float) -> bool:
         """Add the features that pull hardest, as there is room. True if the set may well need more."""
