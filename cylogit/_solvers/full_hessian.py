@@ -13,6 +13,7 @@ THINNING = 16
 LEAST_ROWS_PER_PARAMETER = 25  # in a thinned problem, for its optimum to be a useful start
 MOST_LEVERAGE = 0.3
 EASY_STEPS = 4
+SHRINKAGE = 0.8
 LEAST_WORK_TO_THIN = 4e5
 
 
@@ -54,10 +55,10 @@ def _start_on_fewer_rows(loss: exact.RowLoss, minimiser: Minimiser, strength: fl
         strength, start, Goal(0.03 * loss.size / sample.n_rows, min(12, goal.max_steps), goal.floor)
     )
     leverage = sample.largest_leverage() if fit.status == CONVERGED and not fit.suspect else math.inf
-    # A sample misjudges its rare columns, and undoing that takes about as many steps as an easy problem does in all.
+    # A sample overfits its rare columns. An easy problem does best without its Hessian, and from short of its optimum.
     if leverage == math.inf or (leverage > MOST_LEVERAGE and start is None and fit.n_steps <= EASY_STEPS):
         newton.model.move_to(loss, False)
-        return None
+        return None if leverage == math.inf else SHRINKAGE * fit.theta
     newton.renew(fit.theta, math.inf if sample.hessian_work < 2 * loss.pass_work else exact.FIRST_DRAWS)
     # A row that holds up a direction alone counts THINNING times over here, so it would seem to barely move.
     is_even = leverage < MOST_LEVERAGE * newton.model.least_pivot
