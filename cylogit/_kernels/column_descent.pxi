@@ -43,7 +43,8 @@ cdef class ColumnDescent(Proximal):
 
     def __init__(self, ColumnLoss loss, ridge, lasso, lower, upper):
         cdef Py_ssize_t K = loss.n_outputs, pitch = loss.set.pitch, size = loss.size
-        self.set_up(loss, ridge, lasso, lower, upper)
+        self.set_up(loss, ridge)
+        self.hold_walls(lasso, lower, upper)
         self.set, self.sweep, self.listed = loss, loss.sweep, Listing(loss.set)
         self.n_rows, self.n_outputs, self.pitch = loss.rows.count, K, pitch
         self.first_intercept = size - K * loss.intercept

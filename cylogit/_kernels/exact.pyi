@@ -12,6 +12,7 @@ _Heartbeat = Callable[[], object] | None
 
 FIRST_DRAWS: float
 SAFETY: float
+CERTAIN_SHARE: float
 FAR: float
 BEAT: float
 
@@ -122,6 +123,18 @@ class LowRankQuasiNewton(Model):
         self, loss: Loss, ridge: Floats, sketch: Callable[[Floats], tuple[Any, ...]], doubt: float
     ) -> None: ...
 
+class ProximalQuasiNewton(Model):
+    def __init__(
+        self,
+        loss: Loss,
+        ridge: Floats,
+        sketch: Callable[[Floats], tuple[Any, ...]],
+        doubt: float,
+        lasso: Floats,
+        lower: Floats | None,
+        upper: Floats | None,
+    ) -> None: ...
+
 class Proximal(Model):
     def __init__(
         self, loss: Loss, ridge: Floats, lasso: Floats, lower: Floats | None, upper: Floats | None
@@ -132,6 +145,7 @@ class ColumnProximal(Proximal):
 
 class Newton:
     model: Model
+    least_rate: float
     objective: float
     loss_value: float
     n_steps: int

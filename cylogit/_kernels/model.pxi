@@ -37,9 +37,12 @@ cdef class Model(Arena):
     cdef bint damped  # the last step's length along some flat direction was set by the damping, and not by the data
     cdef double doubt  # how many times the true excess may exceed the model's estimate
 
-    cdef set_up(self, Loss loss, ridge, lasso, lower, upper):
+    cdef set_up(self, Loss loss, ridge):
         self.loss, self.size, self.doubt, self.stumble = loss, loss.size, 2, 0.4
-        self.terms.ridge, self.terms.lasso = self.borrow(ridge, self.size), self.borrow(lasso, self.size)
+        self.terms.ridge = self.borrow(ridge, self.size)
+
+    cdef hold_walls(self, lasso, lower, upper):
+        self.terms.lasso = self.borrow(lasso, self.size)
         self.terms.lower, self.terms.upper = self.borrow(lower, self.size), self.borrow(upper, self.size)
 
     def move_to(self, Loss loss, bint keep, double overweight=0):
@@ -71,7 +74,7 @@ cdef class Model(Arena):
         """A fresh estimate of the Hessian has served badly: spend more on the next, if that is possible."""
         return False
 
-    cdef double duality_gap(self, const double* gradient) noexcept nogil:
+    cdef double duality_gap(self, const double* theta, const double* gradient, double loss) noexcept nogil:
         """A true bound on the excess, where the model offers one."""
         return INFINITY
 

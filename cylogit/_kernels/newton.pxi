@@ -6,13 +6,16 @@ cdef const double ROUGH = 1e-5  # looser ones only prepare for another solve
 cdef const double FULL_CAUTION = 0.2
 cdef const double CALM = 0.6  # the swing below which the quadratic model holds along a step
 cdef const double ESTIMATE_SHARE = 0.3  # callers ask for this share of their tolerance, since the excess is an estimate
+cdef const double GAP_SHARE = 0.95 / 0.3  # of what they ask, since a true bound needs no such margin
+cdef const double USUAL_TOL = 0.3 * 1e-6  # as they ask it
 cdef const double ROUNDING = 1e-13  # the relative change in the objective that may be noise
 cdef const double NOISY = 1e-10  # the same where large columns cancel in the margins
 cdef const double DAMPED_DOUBT = 300  # a damped step may cover only a small part of the way
 cdef const int MOST_RESTLESS = 14  # steps; their leaps add up to a margin of 250, past outliers of 1e100
 cdef const int MOST_VETOES = 300
+cdef const int FREE_STEPS = 8  # before the rate of progress is judged
 
-SAFETY = ESTIMATE_SHARE
+SAFETY, CERTAIN_SHARE = ESTIMATE_SHARE, GAP_SHARE
 
 
 cdef class Newton(Arena):
@@ -39,6 +42,7 @@ cdef class Newton(Arena):
     cdef double stride  # the length to try for a damped step
     cdef double gap  # relative
     cdef int n_vetoes  # settled steps that the gap overruled
+    cdef public double least_rate  # if set, it gives up when the log of the decrement falls by less than this a step
     cdef readonly Py_ssize_t n_steps
     cdef readonly bint suspect  # rows were still running away when the objective had settled
     cdef readonly bint certified  # by a duality gap
@@ -75,8 +79,8 @@ cdef class Newton(Arena):
             if self.objective < floor:
                 self.suspect = True
                 return CONVERGED
-            self.gap = self.model.duality_gap(self.gradient) / self.objective
-            if self.gap <= 0.95 * tol / ESTIMATE_SHARE:
+            self.gap = self.model.duality_gap(theta, self.gradient, self.loss_value) / self.objective
+            if self.gap <= GAP_SHARE * tol:
                 self.certified = True
                 return CONVERGED
             status = self.refresh(theta) if fresh else CONVERGED
@@ -87,10 +91,14 @@ cdef class Newton(Arena):
             if status == GOING and not fresh and self.needs_refresh():
                 fresh = True
             elif status == GOING:
-                status = self.advance(theta, fresh) if self.n_steps < max_steps else OUT_OF_STEPS
+                status = self.advance(theta, fresh) if self.n_steps < max_steps and self.keeps_pace() else OUT_OF_STEPS
                 fresh = (self.model.price <= 1.5 or 2 <= self.restless <= MOST_RESTLESS
                          or self.length < self.model.stumble)
         return status
+
+    cdef inline bint keeps_pace(self) noexcept nogil:
+        return not self.least_rate or self.n_steps < FREE_STEPS or (
+            self.decrement < self.objective * exp(-self.least_rate * self.n_steps))
 
     cdef int begin(self, double* theta, double tol, double ceiling) except -1 nogil:
         self.n_steps = self.suspect = self.certified = self.restless = 0
@@ -163,7 +171,7 @@ cdef class Newton(Arena):
 
     cdef bint is_disproved(self) noexcept nogil:
         """Where there is a duality gap, it has the last word over an estimate that rests on no Hessian."""
-        return self.model.iterative and PROMISE / ESTIMATE_SHARE * 3 < self.gap < INFINITY
+        return self.model.iterative and GAP_SHARE * USUAL_TOL < self.gap < INFINITY
 
     cdef bint needs_refresh(self) noexcept nogil:
         cdef double rate = self.decrement / self.previous, behind = log(self.decrement / (self.tol * self.objective))

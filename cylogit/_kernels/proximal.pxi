@@ -33,7 +33,8 @@ cdef class Proximal(HessianModel):
 
     def __init__(self, Loss loss, ridge, lasso, lower, upper):
         cdef Py_ssize_t j
-        self.set_up(loss, ridge, lasso, lower, upper)
+        self.set_up(loss, ridge)
+        self.hold_walls(lasso, lower, upper)
         self.hold_hessian()
         self.hold_vectors(self.size)
         self.sweep_work = 0.2 * self.size * self.size

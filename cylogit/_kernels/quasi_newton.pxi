@@ -14,7 +14,7 @@ cdef class QuasiNewton(HessianModel):
     cdef double scale
 
     def __init__(self, Loss loss, ridge):
-        self.set_up(loss, ridge, None, None, None)
+        self.set_up(loss, ridge)
         self.hold_hessian()
         self.hold_pairs(10)
 
@@ -32,7 +32,7 @@ cdef class QuasiNewton(HessianModel):
         return CONVERGED if self.cholesky.factor(self.hessian, self.size, NULL, self.size,
                                                  self.terms.ridge) else NOT_FINITE
 
-    cdef double duality_gap(self, const double* gradient) noexcept nogil:
+    cdef double duality_gap(self, const double* theta, const double* gradient, double loss) noexcept nogil:
         """As in the subclass, for two classes. Under a strong ridge it closes well before the steps grow calm."""
         cdef Py_ssize_t j, last = self.size - self.loss.intercept
         cdef double gap = 0, shift = 0, slope
@@ -52,22 +52,26 @@ cdef class QuasiNewton(HessianModel):
 
     cdef int find_step(self, const double* theta, const double* gradient, double accuracy,
                        double* step) except -1 nogil:
+        cdef Py_ssize_t j
+        for j in range(self.size):
+            step[j] = -gradient[j]
+        self.apply_inverse(step)
+        return 0
+
+    cdef void apply_inverse(self, double* values) noexcept nogil:
         cdef double shares[MOST_PAIRS]
         cdef Py_ssize_t j, pair, slot, size = self.size, oldest = max(0, self.n_pairs - self.capacity)
-        for j in range(size):
-            step[j] = -gradient[j]
         for pair in range(self.n_pairs - 1, oldest - 1, -1):
             slot = pair % self.capacity
-            shares[slot] = self.inverse_products[slot] * dot(self.moves + slot * size, step, size)
-            add_scaled(step, -shares[slot], self.changes + slot * size, size)
-        self.precondition(step)
+            shares[slot] = self.inverse_products[slot] * dot(self.moves + slot * size, values, size)
+            add_scaled(values, -shares[slot], self.changes + slot * size, size)
+        self.precondition(values)
         for j in range(size):
-            step[j] *= self.scale
+            values[j] *= self.scale
         for pair in range(oldest, self.n_pairs):
             slot = pair % self.capacity
-            add_scaled(step, shares[slot] - self.inverse_products[slot] * dot(self.changes + slot * size, step, size),
-                       self.moves + slot * size, size)
-        return 0
+            shares[slot] -= self.inverse_products[slot] * dot(self.changes + slot * size, values, size)
+            add_scaled(values, shares[slot], self.moves + slot * size, size)
 
     cdef void learn(self, const double* move, const double* gradient_change) noexcept nogil:
         cdef Py_ssize_t slot = self.n_pairs % self.capacity, size = self.size
@@ -108,7 +112,7 @@ cdef class LowRankQuasiNewton(QuasiNewton):
     cdef bint is_due  # the next refresh is routine
 
     def __init__(self, Loss loss, ridge, sketch, double doubt):
-        self.set_up(loss, ridge, None, None, None)
+        self.set_up(loss, ridge)
         self.hold_pairs(max(4, min(MOST_PAIRS, <Py_ssize_t> (loss.pass_work / loss.size / 12))))
         self.sketch, self.price, self.patience, self.doubt, self.stumble = sketch, 4, 4, doubt, 1e-30
         self.iterative = True
@@ -147,7 +151,6 @@ cdef class LowRankQuasiNewton(QuasiNewton):
         cdef const double* means = &self.means[0, 0]
         cdef const double* scales = &self.scales[0, 0]
         cdef double* intercepts = values + self.n_penalised
-        cdef double shift
         if self.loss.intercept:
             for k in range(K):
                 if K == 1:
@@ -174,35 +177,54 @@ cdef class LowRankQuasiNewton(QuasiNewton):
                 else:
                     for j in range(self.loss.width - 1):
                         intercepts[k] -= values[j * K + k] * means[j * K + k]
-        # A shift of all classes has no curvature but the ridge's, so it would be slow to undo: never make one.
+        self.remove_shifts(values)
+
+    cdef void remove_shifts(self, double* values) noexcept nogil:
+        """A shift of all classes has no curvature but the ridge's, so it would be slow to undo: never make one."""
+        cdef Py_ssize_t j, k, K = self.loss.n_outputs
+        cdef double shift
         for j in range(self.loss.width if K > 1 else 0):
             shift = sum_of(values + j * K, K) / K
             for k in range(K):
                 values[j * K + k] -= shift
 
-    cdef double duality_gap(self, const double* gradient) noexcept nogil:
+    cdef double duality_gap(self, const double* theta, const double* gradient, double loss) noexcept nogil:
         """|gradient|^2 / (2 ridge), at residuals shifted along the curvature until the intercepts' gradient is 0.
 
         The ridge counts as at least the share of a column's curvature that a stored Hessian could not resolve either.
         """
-        cdef Py_ssize_t j, k, first = 0, count, K = self.loss.n_outputs
+        cdef Py_ssize_t j, first = 0, count
         cdef double terms[BATCH]
-        cdef double gap = 0, slope, weight, share = 1e-13 * exp(-min(self.drift, 20))
+        cdef double weight, share = 1e-13 * exp(-min(self.drift, 20))
         if not self.built:
             return INFINITY
-        cdef const double* means = &self.means[0, 0]
         cdef const double* scales = &self.scales[0, 0]
         cdef const double* ridge = self.terms.ridge
-        for k in range(K if self.loss.intercept else 0):
-            gap += 4 * (gradient[self.n_penalised + k] * scales[self.n_penalised + k]) ** 2
+        cdef double gap = self.cost_of_balance(gradient)
         while first < self.n_penalised:
             count = min(BATCH, self.n_penalised - first)
-            for j in range(count):
-                terms[j] = gradient[self.n_penalised + (0 if K == 1 else (first + j) % K)] if self.loss.intercept else 0
+            self.balance(gradient, first, count, terms)
             for j in range(first, first + count):
-                slope, weight = gradient[j] - terms[j - first] * means[j], scales[j] * scales[j]
+                weight = scales[j] * scales[j]
                 weight = weight / (ridge[j] * weight + share)
-                terms[j - first] = slope * slope * weight if ridge[j] > 0 else INFINITY
+                terms[j - first] = terms[j - first] * terms[j - first] * weight if ridge[j] > 0 else INFINITY
             gap += sum_of(terms, count)
             first += count
         return 0.5 * gap
+
+    cdef void balance(self, const double* gradient, Py_ssize_t first, Py_ssize_t count, double* out) noexcept nogil:
+        """Some entries of the gradient, at the shifted residuals."""
+        cdef Py_ssize_t j, K = self.loss.n_outputs
+        cdef const double* means = &self.means[0, 0] + first
+        for j in range(count):
+            out[j] = gradient[self.n_penalised + (0 if K == 1 else (first + j) % K)] if self.loss.intercept else 0
+        for j in range(count):
+            out[j] = gradient[first + j] - out[j] * means[j]
+
+    cdef double cost_of_balance(self, const double* gradient) noexcept nogil:
+        """Twice what that shift adds to the gap, with room for the scales to be stale."""
+        cdef Py_ssize_t j
+        cdef double cost = 0
+        for j in range(self.n_penalised, self.size):
+            cost += 4 * (gradient[j] * (&self.scales[0, 0])[j]) ** 2
+        return cost

@@ -1,7 +1,7 @@
 """The forms that X takes inside the library, and the sums over its rows that solvers ask for."""
 
 from cylogit._matrix.forms import Csr, Floats, Matrix, Problem
-from cylogit._matrix.losses import compressed, in_cache
+from cylogit._matrix.losses import compressed, in_cache, is_mostly_centers
 from cylogit._matrix.rowwise import total_weight
 from cylogit._matrix.sharded import Sharded
 from cylogit._matrix.sharded_loss import ShardedLoss, column_moments, make_loss
@@ -16,6 +16,7 @@ __all__ = [
     "column_moments",
     "compressed",
     "in_cache",
+    "is_mostly_centers",
     "make_loss",
     "total_weight",
 ]

@@ -37,6 +37,11 @@ def make_row_loss(
     return loss
 
 
+def is_mostly_centers(loss: exact.RowLoss) -> bool:
+    """Whether X is sparse, or dense with most entries equal to their column's center."""
+    return isinstance(loss.X, Csr) or exact.Compressor(loss).density() < SPARSE_ENOUGH
+
+
 def compressed(loss: exact.RowLoss) -> exact.RowLoss:
     """The same loss on a small sparse form of dense X, if nearly all its entries equal their column's center."""
     if isinstance(loss.X, Csr) or loss.pass_work < LEAST_WORK_TO_COMPRESS or loss.width < 24:

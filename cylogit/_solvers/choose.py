@@ -9,7 +9,16 @@ import numpy as np
 
 from cylogit._kernels import exact
 from cylogit._matrix import Csr, Floats, Problem, ShardedLoss, compressed, make_loss
-from cylogit._solvers import dual, far_rows, full_hessian, limited_memory, row_span, sharded_working_set, working_set
+from cylogit._solvers import (
+    crowded,
+    dual,
+    far_rows,
+    full_hessian,
+    limited_memory,
+    row_span,
+    sharded_working_set,
+    working_set,
+)
 from cylogit._solvers.objective import (
     NOT_FINITE,
     OUT_OF_STEPS,
@@ -102,8 +111,10 @@ def _minimise(loss: Any, terms: Terms, strengths: Sequence[float], start: Floats
     is_sharded_lasso = isinstance(loss, ShardedLoss) and terms.lasso is not None
     if _suits_hessian(loss) and not (is_sharded_lasso and p > n):
         algorithm = full_hessian.solve
+    elif is_sharded_lasso:
+        algorithm = sharded_working_set.solve
     elif terms.lasso is not None:
-        algorithm = sharded_working_set.solve if is_sharded_lasso else working_set.solve
+        algorithm = crowded.solve if goal.floor == 0 and p <= n and loss.temper is None else working_set.solve
     elif isinstance(loss, ShardedLoss):  # the methods below need the rows at hand
         pass
     elif goal.floor == 0 and isinstance(loss.X, Csr):

@@ -1,7 +1,6 @@
 """Preconditioned L-BFGS, for smooth problems whose Hessian is too large to store or dear to form."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 
 import numpy as np
 
@@ -21,7 +20,7 @@ def solve(
 ) -> Iterator[Fit]:
     """A sturdier method takes over unless a duality gap closes in time: a stored Hessian once its price has been spent,
     or where none fits in memory, the Newton steps of a working set."""
-    minimiser = Minimiser(exact.LowRankQuasiNewton, loss, terms, partial(preconditioner.build, loss), DOUBT)
+    minimiser = Minimiser(exact.LowRankQuasiNewton, loss, terms, preconditioner.Sketch(loss), DOUBT)
     fallback: Algorithm | None = None
     budget = goal.max_steps
     if loss.size <= LARGEST_HESSIAN:

@@ -32,7 +32,7 @@ class Goal(NamedTuple):
     @property
     def certain_tol(self) -> float:
         """The tolerance for a true bound on the excess, which needs no margin of safety."""
-        return max(0.95 * self.tol / SAFETY, 1e-14)
+        return max(exact.CERTAIN_SHARE * self.tol, 1e-14)
 
 
 class Terms(NamedTuple):
@@ -102,7 +102,7 @@ class Minimiser:
         self.ridge = np.empty(loss.size)
         if terms.lasso is not None:
             self.lasso = np.empty(loss.size)
-            model_arguments = (self.lasso, terms.lower, terms.upper)
+            model_arguments += (self.lasso, terms.lower, terms.upper)
         self.newton = exact.Newton(model_type(loss, self.ridge, *model_arguments))
 
     def minimise(self, strength: float, start: Floats | None, goal: Goal) -> Fit:

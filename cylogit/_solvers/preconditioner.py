@@ -26,41 +26,50 @@ class Correction(NamedTuple):
 NO_CORRECTION = Correction(np.empty(0, np.intp), np.empty((0, 0)), np.empty(0))
 
 
-def build(loss: Any, ridge: Floats) -> tuple[Any, ...]:
-    """Center and scale the columns under the current curvature, and undo their strongest correlations."""
-    p = len(loss.center)
-    sums, squares = loss.moments(False), loss.moments(True)
-    with np.errstate(all="ignore"):  # the kernel reports what is not finite
-        means = sums / sums[-1] if loss.intercept else np.zeros_like(sums)
-        means[p:] = 0
-        variances = np.maximum(squares - means * sums, 1e-12 * squares) + ridge
-        variances[variances == 0] = 1
-        correction = NO_CORRECTION
-        if isinstance(loss, exact.RowLoss) and np.isfinite(variances.sum()):
-            correction = _correct(loss, means, variances[:p], ridge[:p])
-        return means, 1 / np.sqrt(variances), *correction
+class Sketch:
+    """Centers and scales the columns under the current curvature, and undoes their strongest correlations."""
 
+    def __init__(self, loss: Any) -> None:
+        self.loss = loss
+        self.leading: Correction | None = None
 
-def _correct(loss: exact.RowLoss, means: Floats, variances: Floats, ridge: Floats) -> Correction:
-    """The correction, for variances that it may adjust in place."""
-    totals = np.einsum("jk->j", variances)
-    giants = _giants(totals)
-    block = NO_CORRECTION
-    if len(giants) > 1:
-        block = _exact_block(loss, giants, totals[giants], ridge[giants].sum(axis=1))
-        variances[giants] = np.outer(totals[giants], variances[giants[0]] / totals[giants[0]])
-    if isinstance(loss.X, Csr) and len(totals) >= loss.n_rows and ridge.all():
-        # Most directions have no curvature but the ridge's, and full scaling would spread them apart.
-        kept = variances[giants]
-        variances[:] = np.maximum(np.sqrt(variances * ridge), 1e-3 * variances)
-        variances[giants] = kept
-    elif loss.width * RANK**2 < 2 * loss.pass_work:
-        totals[block.features] = np.inf
-        leading = _leading_directions(loss, means.mean(axis=1), totals)
-        embedded = np.zeros((len(block.gains), len(totals)))
-        embedded[:, block.features] = block.basis
-        return leading._replace(basis=np.vstack([leading.basis, embedded]), gains=np.append(leading.gains, block.gains))
-    return block
+    def __call__(self, ridge: Floats) -> tuple[Any, ...]:
+        loss, p = self.loss, len(self.loss.center)
+        sums, squares = loss.moments(False), loss.moments(True)
+        with np.errstate(all="ignore"):  # the kernel reports what is not finite
+            means = sums / sums[-1] if loss.intercept else np.zeros_like(sums)
+            means[p:] = 0
+            variances = np.maximum(squares - means * sums, 1e-12 * squares) + ridge
+            variances[variances == 0] = 1
+            correction = NO_CORRECTION
+            if isinstance(loss, exact.RowLoss) and np.isfinite(variances.sum()):
+                correction = self.correct(means, variances[:p], ridge[:p])
+            return means, 1 / np.sqrt(variances), *correction
+
+    def correct(self, means: Floats, variances: Floats, ridge: Floats) -> Correction:
+        """The correction, for variances that it may adjust in place."""
+        loss, totals = self.loss, np.einsum("jk->j", variances)
+        giants = _giants(totals)
+        block = NO_CORRECTION
+        if len(giants) > 1:
+            block = _exact_block(loss, giants, totals[giants], ridge[giants].sum(axis=1))
+            variances[giants] = np.outer(totals[giants], variances[giants[0]] / totals[giants[0]])
+        if isinstance(loss.X, Csr) and len(totals) >= loss.n_rows and ridge.all():
+            # Most directions have no curvature but the ridge's, and full scaling would spread them apart.
+            kept = variances[giants]
+            variances[:] = np.maximum(np.sqrt(variances * ridge), 1e-3 * variances)
+            variances[giants] = kept
+        elif loss.width * RANK**2 < 2 * loss.pass_work:
+            totals[block.features] = np.inf
+            leading = self.leading or _leading_directions(loss, means.mean(axis=1), totals)
+            # A few factors that stand clear of the rest change little with the curvature, so they serve twice.
+            self.leading = leading if not self.leading and len(leading.gains) < RANK / 2 else None
+            embedded = np.zeros((len(block.gains), len(totals)))
+            embedded[:, block.features] = block.basis
+            return Correction(
+                leading.features, np.vstack([leading.basis, embedded]), np.append(leading.gains, block.gains)
+            )
+        return block
 
 
 def _giants(variances: Floats) -> NDArray[np.intp]:

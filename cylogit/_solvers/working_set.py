@@ -10,12 +10,13 @@ from cylogit._kernels import exact
 from cylogit._matrix import Floats, compressed
 from cylogit._matrix.mapped import is_mapped, zeros_on_disk
 from cylogit._solvers import full_hessian
-from cylogit._solvers.objective import CONVERGED, NOT_FINITE, Fit, Goal, Minimiser, Terms, Trail
+from cylogit._solvers.objective import CONVERGED, NOT_FINITE, Algorithm, Fit, Goal, Minimiser, Terms, Trail
 
 FIRST_FEATURES = 64
 LARGEST_COPY_OF_A_FILE = 32 << 20  # bytes; further columns of a memory map go to a temporary file
 LARGEST_WHOLE = 1500  # parameters: once the set holds half of them, on many more rows, a stored Hessian is quicker
 NEAR = 0.85  # features whose pull is within this share of entering are added with those that must
+EAGER = 2  # a feature whose pull is this many times what it takes to enter will most likely stay
 ROUGH_TOL = 2e-3  # while the set is known to be incomplete
 LOOKAHEAD = 8  # points of a path that are provided for at once, and checked in one pass
 WIDEST_BATCH = 1 << 18  # features: the gradients of a batch then take 16 MB
@@ -90,6 +91,12 @@ class WorkingSet:
         growth = 16 if width <= n_rows else 4  # with fewer rows, most features that pull now will not be needed
         return max(FIRST_FEATURES, min(width, 8 * n_rows) // 256, growth * self.trail.n_in_use())
 
+    def is_crowded(self, pull: Floats, strength: float) -> bool:
+        """Whether most features will be in use. Until some are, all that share a strong factor pull hard, but
+        with several classes it costs more to find that out than to be wrong."""
+        n_in_use, n_eager = self.trail.n_in_use(), np.count_nonzero(pull > EAGER * strength)
+        return (n_in_use > 1 or self.whole.n_outputs > 1) and bool(2 * (n_in_use + n_eager) > self.whole.width)
+
     def grow(self, pull: Floats, strength: float) -> bool:
         """Add the features that pull hardest, as there is room. True if the set may well need more."""
         wanted = np.flatnonzero(pull > NEAR * strength)
@@ -136,6 +143,7 @@ def solve(
     start: Floats | None,
     goal: Goal,
     kind: type[WorkingSet] = WorkingSet,
+    if_crowded: Algorithm | None = None,
 ) -> Iterator[Fit]:
     working = kind(loss, terms, start)
     batch = max(1, LOOKAHEAD // loss.n_outputs) if kind.holds_columns and loss.width <= WIDEST_BATCH else 1
@@ -161,6 +169,9 @@ def solve(
             spent += max(fit.n_steps, 1)
             if fit.status == CONVERGED and (rough or pull.max() > strength):
                 working.trail.restart(fit.theta)
+                if if_crowded and working.is_crowded(pull, strength):
+                    yield from if_crowded(loss, terms, strengths[done:], working.widen(fit.theta), goal)
+                    return
                 incomplete = working.grow(pull, strength)
                 break
             yield fit._replace(theta=working.widen(fit.theta), n_steps=min(spent, goal.max_steps))

@@ -28,9 +28,9 @@ def ran(monkeypatch):
     calls = {}
 
     def spy_on(module):
-        def spy(*arguments, original=module.solve):
+        def spy(*arguments, original=module.solve, **options):
             calls.setdefault(module, next(given for given in arguments if isinstance(given, exact.Loss)))
-            return original(*arguments)
+            return original(*arguments, **options)
 
         monkeypatch.setattr(module, "solve", spy)
 
