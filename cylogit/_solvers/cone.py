@@ -68,7 +68,9 @@ class Space(NamedTuple):
 
     def spread(self, values: Any) -> Any:
         """One value a parameter from one a free column, with zero for the intercepts."""
-        return np.tile(np.pad(values, (int(self.intercept), 0)), self.n_classes - 1)
+        spread = np.zeros((self.n_classes - 1, self.width), values.dtype)
+        spread[:, int(self.intercept) :] = values
+        return spread.ravel()
 
     def columns_of(self, parameters: Any) -> NDArray[np.intp]:
         """The distinct columns of X that some parameters belong to, in the order met."""
@@ -175,11 +177,27 @@ def worst_constraints(block: Problem, space: Space, basis: Floats, point: Floats
         order = np.random.default_rng(0).permutation(len(keys))
         order = order[np.argsort(gain[failing[first[order]]], kind="stable")[:count]]
         chosen = failing[first[order]]
-        rows = np.zeros((len(chosen), len(basis)))
-        for place, sign in space.places(group.own, group.other):
-            rows[:, place] = sign * dense(group.Z[np.flatnonzero(moves)[chosen]])
+        rows = _written_out(group, space, np.flatnonzero(moves)[chosen])
         found = sorted([*found, *zip(gain[chosen], keys[order], rows, strict=True)], key=lambda item: item[0])[:count]
     return [(gain, key, row.copy()) for gain, key, row in found]
+
+
+def nearest_constraints(block: Problem, space: Space, direction: Floats, count: int) -> list[tuple[Floats, Floats]]:
+    """The gains, from -1 to 1, of the `count` constraints of each group that gain least; and those constraints."""
+    found = []
+    for group in constraints(block, space):
+        part = space.between(direction[:, None], group.own, group.other)
+        gain = (times(group.Z, part) / np.maximum(times(abs(group.Z), abs(part)), np.finfo(float).tiny))[:, 0]
+        chosen = np.argsort(gain)[:count]
+        found.append((gain[chosen], _written_out(group, space, chosen)))
+    return found
+
+
+def _written_out(group: Constraints, space: Space, chosen: NDArray[np.intp]) -> Floats:
+    rows = np.zeros((len(chosen), space.size))
+    for place, sign in space.places(group.own, group.other):
+        rows[:, place] = sign * dense(group.Z[chosen])
+    return rows
 
 
 def moved_sums(block: Problem, space: Space, basis: Floats) -> tuple[Floats, Floats, int, int]:

@@ -15,7 +15,9 @@ from numpy.typing import NDArray
 from cylogit._matrix import Floats, Problem
 from cylogit._matrix.rowwise import sum_rows
 from cylogit._solvers import cone
+from cylogit._solvers.programs import gain_on_most, unit_rows
 from cylogit._solvers.rank import DOUBTFUL_PIVOT, clean_product, factorise_rows, factorise_some, whiten
+from cylogit._solvers.wedge import Wedge
 
 _CLEARING_ROUNDS = 12
 _SIGNS_SETTLED = 6
@@ -60,8 +62,8 @@ def find_separation(
     order = order[whiten(squares[np.ix_(order, order)], DOUBTFUL_PIVOT**1.5 * squares.diagonal()[order])[1]]
     order = order[np.argsort(-strength[order], kind="stable")]
     blamed = space.columns_of(np.nonzero(found.basis[:, order].T)[1])
-    if not still:
-        blamed = _fewest_columns(problem, space, blamed, found.basis @ found.point, walls)
+    if not still and len(blamed) > 1:
+        blamed = Wedge(problem, space, found.basis @ found.point).fewest_columns(blamed, walls)
     return Separation(space, not still, found.basis, found.pivots, np.sign(lone_signs), blamed)
 
 
@@ -69,10 +71,15 @@ def with_signs_settled(problem: Problem, separation: Separation) -> Separation:
     """Spend a few more programs on the way that the blamed columns' coefficients have to go."""
     space, signs, pivots = separation.space, separation.signs.copy(), separation.pivots
     unsettled = np.flatnonzero(space.spread(np.isin(space.columns, separation.blamed))[pivots] & (signs == 0))
-    for vector in unsettled if len(unsettled) <= _SIGNS_SETTLED else ():
-        function = np.eye(1, len(separation.basis), pivots[vector])[0]
-        likely = np.copysign(1, function @ space.fitted_direction)
-        signs[vector] = 0 if can_move(problem, separation, -likely * function) else likely
+    if not 0 < len(unsettled) <= _SIGNS_SETTLED:
+        return separation
+    fitted = space.fitted_direction
+    wedge = Wedge(problem, space, fitted) if separation.complete else None
+    for vector in unsettled:
+        likely = np.copysign(1, fitted[pivots[vector]])
+        against = -likely * np.eye(1, len(fitted), pivots[vector])
+        is_open = wedge.reaches(against) is not False if wedge else can_move(problem, separation, against[0])
+        signs[vector] = 0 if is_open else likely
     return separation._replace(signs=signs)
 
 
@@ -104,13 +111,8 @@ def _uncleared(problem: Problem, space: cone.Space, signs: Floats, pinned: NDArr
     return _Cone(basis, pivots, space.fitted_direction[pivots])
 
 
-def _widest_direction(
-    problem: Problem, space: cone.Space, start: _Cone, walls: Floats, everywhere: bool = False
-) -> _Cone | None:
-    """Narrow a basis to the span of the separating directions, and find one that gains wherever any of them does.
-
-    With `everywhere`, give up as soon as some constraint cannot gain.
-    """
+def _widest_direction(problem: Problem, space: cone.Space, start: _Cone, walls: Floats) -> _Cone | None:
+    """Narrow a basis to the span of the separating directions, and find one that gains wherever any of them does."""
     basis, pivots, point = start
     working, seen = walls, set[bytes]()
     while len(pivots):
@@ -126,64 +128,11 @@ def _widest_direction(
         while len(pivots):
             reduced = clean_product(working, basis)
             moves = np.count_nonzero(reduced, axis=1) > 0
-            working, reduced = working[moves], _unit_rows(reduced[moves])
-            point, stuck = _gain_on_most(reduced) if moves.any() else (np.zeros(len(pivots)), moves[:0])
+            working, reduced = working[moves], unit_rows(reduced[moves])
+            point, stuck = gain_on_most(reduced) if moves.any() else (np.zeros(len(pivots)), moves[:0])
             if not stuck.any():
                 break
-            if everywhere:
-                return None
             factors = factorise_rows(reduced[stuck])
             basis, pivots = clean_product(basis, factors.null), pivots[factors.dependent]
             working = working[~stuck]
     return None
-
-
-def _column_scales(A: Floats) -> Floats:
-    """The geometric mean of each column's nonzero sizes."""
-    return np.exp(np.log(abs(A) + (A == 0)).sum(axis=0) / np.maximum(np.count_nonzero(A, axis=0), 1))
-
-
-def _unit_rows(A: Floats) -> Floats:
-    return A / abs(A / _column_scales(A)).max(axis=1, keepdims=True)
-
-
-def _gain_on_most(A: Floats) -> tuple[Floats, NDArray[np.bool_]]:
-    """A z with Az >= 0 that is positive on as many rows as can be, and the rows on which it cannot.
-
-    Maximises sum(t) subject to Az >= t and 0 <= t <= 1. Since z can be scaled up, each t ends at 0 or 1.
-    """
-    from scipy import optimize, sparse
-
-    n_rows, width = A.shape
-    scales = _column_scales(A)
-    program = {
-        "c": np.repeat([0.0, -1.0], [width, n_rows]),
-        "A_ub": sparse.hstack([sparse.csr_array(-A / scales), sparse.identity(n_rows)]),
-        "b_ub": np.zeros(n_rows),
-    }
-    for method, reach in (("highs-ds", np.inf), ("highs-ipm", np.inf), ("highs-ds", 1e6)):  # on numerical trouble
-        answer = optimize.linprog(**program, bounds=[(-reach, reach)] * width + [(0, 1)] * n_rows, method=method)
-        if answer.success:
-            return answer.x[:width] / scales, answer.x[width:] < 0.5
-    raise ArithmeticError(f"The test for separation failed: {answer.message}")
-
-
-def _fewest_columns(
-    problem: Problem, space: cone.Space, ranked: NDArray[np.intp], direction: Floats, walls: Floats
-) -> NDArray[np.intp]:
-    """Under complete separation nearly any column can join in. Find a few of the strongest that are enough."""
-    counts = [count for count in (1, 2, 3, 4, 6, 8, 12, 16, 24) if count < min(len(ranked), 33 / (space.n_classes - 1))]
-    if not counts:
-        return ranked
-    # A few constraints refute most candidates without another pass over the rows.
-    spread = sum_rows(cone.worst_constraints, problem, space, direction[:, None], np.zeros(1), 150)
-    sample = np.array([row for _, _, row in spread[:: 1 + len(spread) // 300]])
-    for count in counts:
-        pivots = np.flatnonzero(~space.spread(~np.isin(space.columns, ranked[:count])))
-        if not sample[:, pivots].any(axis=1).all() or _gain_on_most(_unit_rows(sample[:, pivots]))[1].any():
-            continue
-        basis = (np.arange(len(direction))[:, None] == pivots) * 1.0
-        found = _widest_direction(problem, space, _Cone(basis, pivots, direction[pivots]), walls, everywhere=True)
-        if found is not None and not sum_rows(cone.moved_sums, problem, space, found.basis)[3]:
-            return ranked[:count]
-    return ranked

@@ -73,7 +73,7 @@ def solve(
     loss.pulse.heartbeat = watch
     try:
         for fit in algorithm(loss, terms, strengths, start, goal):
-            is_troubled = fit.suspect or fit.status in (STALLED, OUT_OF_STEPS)
+            is_troubled = (fit.suspect and fit.loss >= goal.floor) or fit.status in (STALLED, OUT_OF_STEPS)
             if (is_troubled or fit.n_steps > many_steps) and watch.found[1].max(initial=0) > (
                 0 if is_troubled else STALLING
             ):
