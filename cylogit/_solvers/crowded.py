@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from cylogit._kernels import exact
 from cylogit._matrix import Floats, compressed, is_mostly_centers
 from cylogit._solvers import limited_memory, preconditioner, working_set
@@ -26,7 +24,8 @@ def solve(
 
 
 def _least_rate(terms: Terms) -> float:
-    return LEAST_RATE if np.all(10 * terms.ridge >= terms.lasso) else LEAST_RATE_OF_A_LASSO
+    assert terms.lasso is not None
+    return LEAST_RATE if (10 * terms.ridge >= terms.lasso).all() else LEAST_RATE_OF_A_LASSO
 
 
 def _descend(
