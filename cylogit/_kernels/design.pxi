@@ -145,11 +145,16 @@ cdef inline Py_ssize_t row_start(const Design* X, Py_ssize_t row) noexcept nogil
 
 cdef inline SparseRow sparse_row(const Design* X, Py_ssize_t row, int32_t* spare_columns,
                                  double* spare_values) noexcept nogil:
-    """A row of CSR X, whose values are float32 or float64. Other types than int32 and float64 are converted into the
-    spare arrays, which hold a row."""
+    return sparse_run(X, row, 1, spare_columns, spare_values)
+
+
+cdef inline SparseRow sparse_run(const Design* X, Py_ssize_t row, Py_ssize_t n_rows, int32_t* spare_columns,
+                                 double* spare_values) noexcept nogil:
+    """Some rows of CSR X, end to end. Its values are float32 or float64. Other types than int32 and float64 are
+    converted into the spare arrays."""
     cdef Py_ssize_t k, start = row_start(X, row)
     cdef SparseRow found
-    found.count = row_start(X, row + 1) - start
+    found.count = row_start(X, row + n_rows) - start
     if X.wide_indices:
         for k in range(found.count):
             spare_columns[k] = <int32_t> (<const int64_t*> X.indices)[start + k]

@@ -35,6 +35,7 @@ cdef class Sweep(Arena):
     cdef int n_threads
     cdef bint in_place  # no tiles: C-ordered floats and one vector
     cdef bint by_column  # tiles hold A' and not A, which suits Fortran order and very few columns
+    cdef bint has_short_rows  # sparse ones of uneven length, and one vector
     cdef Py_ssize_t n_vectors, padded, batch, n_parts, n_waves, n_sum_parts
     cdef Py_ssize_t sums_size, tile_size, scratch_size
     cdef double* sums
@@ -65,7 +66,9 @@ cdef class Sweep(Arena):
         self.n_threads = min(n_threads, self.n_parts)
         if rows.X.sparse:
             self.batch = 16 if rows.n_values > 50 * rows.count else BATCH
-            self.tile_size = round_up(2 * rows.longest, 8)
+            self.has_short_rows = n_vectors == 1 and not rows.chosen and (
+                rows.n_values < (1 + min(SHORT_ROW, 0.9 * rows.longest)) * rows.count)
+            self.tile_size = round_up(max(2 * rows.longest, 3 * LONGEST_RUN * self.has_short_rows), 8)
         else:
             # A tile should stay in the first cache, but products and reads down columns want many rows.
             self.batch = min(BATCH, max(4, 2048 // rows.pitch // 8 * 8))
@@ -231,13 +234,25 @@ cdef class Sweep(Arena):
             row.values = spare
         return row
 
+    cdef inline bint is_run(self, Py_ssize_t first, Py_ssize_t count) noexcept nogil:
+        return self.has_short_rows and not self.squared and (
+            row_start(&self.rows.X, first + count) - row_start(&self.rows.X, first) <= LONGEST_RUN)
+
+    cdef inline SparseRow run_at(self, Py_ssize_t first, Py_ssize_t count, double* spare) noexcept nogil:
+        """It leaves the first half of `spare` free."""
+        spare += 3 * LONGEST_RUN // 2
+        return sparse_run(&self.rows.X, first, count, <int32_t*> spare, spare + LONGEST_RUN // 2)
+
     cdef void sparse_forward(self, Py_ssize_t first, Py_ssize_t count, double* spare, double* batch) noexcept nogil:
         cdef Py_ssize_t i, k, padded = self.padded
         cdef const double* intercepts = self.weights + (self.rows.width - 1) * padded
-        for i in range(count):
-            if padded == 1:
+        if self.is_run(first, count):
+            run_dots(&self.rows.X, first, count, self.run_at(first, count, spare), self.weights, spare, batch)
+        elif padded == 1:
+            for i in range(count):
                 batch[i] = streamed_dot(self.sparse_at(first + i, spare), self.weights, ENTRIES_AHEAD)
-            else:
+        else:
+            for i in range(count):
                 sparse_dots(self.sparse_at(first + i, spare), self.weights, padded, batch + i * padded)
         if self.rows.intercept:
             for i in range(count):
@@ -248,10 +263,13 @@ cdef class Sweep(Arena):
                               double* sums) noexcept nogil:
         cdef Py_ssize_t i, k, padded = self.padded
         cdef double total
-        for i in range(count):
-            if padded == 1:
+        if self.is_run(first, count):
+            run_adds(&self.rows.X, first, count, self.run_at(first, count, spare), batch, spare, sums)
+        elif padded == 1:
+            for i in range(count):
                 streamed_add(self.sparse_at(first + i, spare), batch[i], sums)
-            else:
+        else:
+            for i in range(count):
                 sparse_adds(self.sparse_at(first + i, spare), batch + i * padded, padded, sums)
         if self.rows.intercept:
             for k in range(self.n_vectors):

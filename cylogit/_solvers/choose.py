@@ -82,11 +82,7 @@ def solve_path(
     is_small = loss.hessian_work + exact.factor_work(loss.size) < SMALL_WORK or loss.pass_work < SMALL_PASS
     if is_small or (max(strengths) == 0 and row_work < MEDIUM_WORK):
         tol = 30 * FULL_TOL if all_penalised else FULL_TOL
-    goal = Goal(
-        settings.tol if settings.rough else tol,
-        settings.max_iter,
-        0.0 if all_penalised else 1e-12 * loss.class_totals.min(),
-    )
+    goal = Goal(tol, settings.max_iter, 0.0 if all_penalised else 1e-12 * loss.class_totals.min())
     algorithm = _minimise if isinstance(loss, ShardedLoss) else partial(far_rows.solve, _minimise)
     for fit in algorithm(loss, terms, strengths, start and parameters_of(loss, start.coef, start.intercept), goal):
         yield _solution(fit, loss, terms)

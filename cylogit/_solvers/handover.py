@@ -13,33 +13,24 @@ from cylogit._solvers.objective import parameters_of
 from cylogit._solvers.sharded_working_set import LARGEST_SHARDED_SET
 from cylogit._solvers.spec import Penalty, Settings, Solution
 
-LEAST_ROUGH_SLACK = 1e-3  # from here, a rough fit and its duality gap cost less than an exact fit
-
 
 def near_optimum(problem: Problem, l1: float, l2: float, settings: Settings, start: Solution, slack: float) -> Solution:
     """`start`, if the summed loss plus l1 * |w| + l2 / 2 * w^2 is within a relative `slack` of its least value there;
-    or else a fit that is. Either way, `failure` and `suspect` are those of the exact fit, if it was needed."""
+    or else the exact fit. Either way, `failure` and `suspect` are those of the exact fit, if it was needed."""
     if l1 and isinstance(problem.X, Sharded) and start.coef.size > LARGEST_SHARDED_SET:  # which it might refuse
         return start
-    loss = make_loss(problem, settings.fit_intercept, settings.n_threads)
-    value, gap = _value_and_gap(loss, l1, l2, start)
+    with np.errstate(all="ignore"):
+        value, gap = _value_and_gap(make_loss(problem, settings.fit_intercept, settings.n_threads), l1, l2, start)
     if gap <= slack * (value - gap):
         return start
     penalty = Penalty(1 / (l1 + l2), l1 / (l1 + l2)) if l1 + l2 else Penalty(math.inf)
     # A plateau is a worse start than zero. So is any point for a lasso, whose working set it fills needlessly.
-    fit = start if gap < value and not l1 else None
-    if l2 and not l1 and slack >= LEAST_ROUGH_SLACK:
-        fit = solve(problem, penalty, settings._replace(tol=slack / 30, rough=True), fit)
-        reached, gap = _value_and_gap(loss, l1, l2, fit)
-        if gap <= slack * (reached - gap):
-            return start if value <= (1 + slack) * (reached - gap) else fit
-    fit = solve(problem, penalty, settings, fit)
+    fit = solve(problem, penalty, settings, start if gap < value and not l1 else None)
     if value <= (1 + slack) * (fit.loss + penalty_of(fit.coef, l1, l2)):
         return start._replace(failure=fit.failure, suspect=fit.suspect)
     return fit
 
 
-@np.errstate(all="ignore")
 def _value_and_gap(loss: Any, l1: float, l2: float, point: Solution) -> tuple[float, float]:
     """The objective, and the duality gap of its residuals, which bounds the excess where there is a ridge."""
     value, gradient = loss.evaluate(parameters_of(loss, point.coef, point.intercept))

@@ -23,7 +23,6 @@ class Settings(NamedTuple):
     n_threads: int = 1
     # Called every few hundredths of a second of a long fit, on the thread that started it. It may raise, to stop.
     heartbeat: Callable[[], object] | None = None
-    rough: bool = False  # the fit is a start or will be checked, so a loose `tol` is taken at its word
 
 
 class Solution(NamedTuple):

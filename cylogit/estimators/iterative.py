@@ -83,7 +83,7 @@ class IterativeClassifier(LinearClassifier):
         return Settings(bool(self.fit_intercept), n_threads=self._count_threads())
 
     def _checked(self, training: Training, l1: float, l2: float, reached: Solution) -> Solution:
-        """That result if it is near the optimum, or else one that is. The penalties go with the summed loss."""
+        """That result if it is near the optimum, or else the optimum. The penalties go with the summed loss."""
         return near_optimum(training.problem, l1, l2, self._settings(), reached, _SLACK * float(self.tol or 0))
 
     def _warn_if_separated(self, training: Training, fit: Solution) -> bool:

@@ -116,6 +116,17 @@ def test_every_layout(exact, layout):
             case.check(exact, LAYOUTS[layout](case.X))
 
 
+@pytest.mark.parametrize("layout", [name for name in LAYOUTS if name.startswith("csr")])
+def test_short_rows_among_empty_and_long_ones(exact, layout):
+    case = case_for(layout, 1500, 120)
+    lengths = np.resize([0, 1, 5, 15, 16, 17, 32, 33, 0, 2, 3, 7, 1, 0, 9, 4], 1500)
+    lengths[600:700] = 120  # too many entries for one run
+    case.X = np.where(np.cumsum(case.X != 0, axis=1) <= lengths[:, None], case.X, 0)
+    case.A = design(case.X)
+    case.margins = case.A @ case.theta
+    case.check(exact, LAYOUTS[layout](case.X))
+
+
 @pytest.mark.parametrize("dtype", INTEGERS)
 def test_integers_at_the_ends_of_their_range(exact, dtype):
     low, high = (0, 1) if dtype is np.bool_ else (np.iinfo(dtype).min, np.iinfo(dtype).max)

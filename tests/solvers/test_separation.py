@@ -5,9 +5,9 @@ import pytest
 from published import simulated
 from scipy import optimize, sparse
 
-from cylogit import LogisticRegression, SeparationWarning
+from cylogit import LogisticRegression, SeparationWarning, logit
 from cylogit._input import read_training
-from cylogit._solvers import Penalty, Settings, separation, solve
+from cylogit._solvers import Penalty, Settings, programs, separation, solve
 
 X, y, y3 = simulated()
 FLAG = np.isin(np.arange(400), np.flatnonzero(y == 0)[:8])
@@ -63,6 +63,22 @@ def test_small_tables_agree_with_the_textbook_program():
 def test_complete_separation_blames_the_fewest_columns():
     assert "Complete separation: column 'x1' predicts" in verdict(X, X[:, 1] > 0.3)
     assert "columns 'x2', 'x0' predict" in verdict(X, X[:, 0] + 2 * X[:, 2] > 0)
+
+
+def test_complete_separation_needs_no_linear_program(monkeypatch):
+    monkeypatch.delattr(optimize, "linprog")
+    wide = np.random.default_rng(0).normal(size=(3000, 9))
+    with pytest.warns(SeparationWarning, match="Complete separation"):
+        result = logit(wide, wide[:, :5] @ [5, -4, 3, -2, 1] > 0)
+    assert result.separated == ["x0", "x1", "x2", "x3", "x4"]
+    assert result.coef[1:6].tolist() == [np.inf, -np.inf, np.inf, -np.inf, np.inf]
+
+
+@pytest.mark.parametrize("margin", [1, 1e-4, 1e-8, 0, -1e-4])
+def test_a_direction_that_gains_on_every_row_is_found_however_narrowly(margin):
+    A = np.array([[1, -1 + margin], [-1, 1 + margin], [1, 1]])
+    point = programs.gain_on_all(A)
+    assert (A @ point > 0).all() if margin > 0 else point is None
 
 
 def test_a_separating_indicator_needs_no_linear_program(monkeypatch):
