@@ -63,7 +63,8 @@ cdef class ColumnDescent(Proximal):
     cdef int refresh(self, const double* theta, const double* gradient) except -1 nogil:
         cdef Py_ssize_t i, k
         self.theta, self.gradient, self.set.rows.caution = theta, gradient, self.caution
-        self.is_timid = self.rough or self.caution
+        # A tempered row's margin moves far less than its values suggest, so it would seem to forbid any step.
+        self.is_timid = (self.rough or self.caution) and not self.set.rows.temper
         run_parts(curvature_task, <void*> self, MOST_PARTS, self.sweep.threads_for(10.0 * self.state_size))
         for k in range(self.n_outputs):
             self.total_curvature[k] = sum_of(self.own + k * self.pitch, self.n_rows) + 1e-300

@@ -56,6 +56,13 @@ def test_far_rows_act_as_constraints(seed):
     assert case.objective().value(model.coef_, model.intercept_) == pytest.approx(least, rel=1e-6)
 
 
+def test_far_cells_beside_uneven_weights_do_not_make_steps_creep():
+    case = make_case((3000, 500, 1), "lasso")
+    case.by_row["sample_weight"] = case.rng.lognormal(0, 3, 3000)
+    case.X[case.rng.choice(3000, 5), range(5)] = 999_999_999
+    assert case.fit(max_iter=21).converged_
+
+
 def test_a_path_over_far_rows():
     case = with_far_rows(make_case("text", "lasso"), 1e9)
     path = logistic_path(case.matrix, case.y, [0.1, 0.3, 1.0])
