@@ -23,6 +23,7 @@ cdef class ColumnProximal(ColumnDescent):
     cdef Py_ssize_t capacity, first_stripe, n_step_products
     cdef double wasted  # work since the last factor
     cdef double largest_penalty  # the lasso's, on one parameter
+    cdef double hidden  # what the slopes seen so far could gain together, of parameters under a ridge
     cdef bint needs_factor  # iterations have fallen short on this set, and would again
     cdef bint was_slow  # descent was, in the last round
 
@@ -72,7 +73,7 @@ cdef class ColumnProximal(ColumnDescent):
             memcpy(self.face, self.candidates, self.n_face * sizeof(Py_ssize_t))
             self.list_columns()
             self.pull_face(self.slopes)
-            n_entering, is_done, self.largest_penalty = 0, True, self.find_largest_penalty()
+            n_entering, is_done, self.hidden, self.largest_penalty = 0, True, 0, self.find_largest_penalty()
             for i in range(self.n_candidates):
                 j = self.candidates[i]
                 slope = self.downhill(j, self.point[j], self.gradient[j] + self.slopes[i] + self.restoring(j))
@@ -100,12 +101,15 @@ cdef class ColumnProximal(ColumnDescent):
 
     cdef bint could_gain(self, Py_ssize_t j, double slope) noexcept nogil:
         """Whether this slope matters along a direction that is flat but for the penalty, as nearly equal columns make.
-        Iterations are slow to find those."""
+        Iterations are slow to find those. Under a ridge, the gains add up to the model's duality gap."""
         cdef double lasso = self.terms.lasso[j]
         cdef double most = 0.5 * slope * slope / (self.terms.ridge[j] + 1e-13 * self.diagonal[j] + 1e-300)
         if slope < lasso:  # it can then only give up what it holds, or take over what another does
             most = min(most, slope * (fabs(self.point[j]) if self.point[j] else self.largest_penalty / lasso))
-        return most > LAST_STEP * max(self.accuracy, self.noise) and j < self.first_intercept
+        if j >= self.first_intercept or slope == 0:
+            return False
+        self.hidden += most if self.terms.ridge[j] > 0 else 0.0
+        return max(most, 0.5 * self.hidden) > LAST_STEP * max(self.accuracy, self.noise)
 
     cdef double negligible(self, double total) noexcept nogil:
         return max((0.1 if self.rough else 0.01) * total, 0.05 * self.accuracy)
@@ -212,6 +216,7 @@ cdef class ColumnProximal(ColumnDescent):
 
     cdef bint hides_nothing(self) noexcept nogil:
         cdef Py_ssize_t i
+        self.hidden = 0
         for i in range(self.n_face):
             if self.could_gain(self.face[i], 1.2 * fabs(self.remainder[i])):  # with room for rounding and walls
                 return False
