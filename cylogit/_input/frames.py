@@ -118,8 +118,8 @@ def _read_objects(values: NDArray[Any], label: str, is_categorical: bool) -> Col
     """Strings are categories and numbers are numbers; a mixture is more likely a mistake than either."""
     try:
         numbered = number_objects(values)
-    except TypeError as error:
-        raise _unusable(label, f"values of an {error}") from None
+    except TypeError:
+        raise _unusable(label, "values of an unhashable type, such as lists") from None
     if is_categorical:
         return numbered
     present = [value for value in numbered.values if not is_missing(value)]
