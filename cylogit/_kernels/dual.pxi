@@ -120,6 +120,7 @@ cdef class DualAscent(Arena):
             curvature += weight * (1 - dot(q, q, K) if K > 1 else q[0] * (1 - q[0])) / K
         for k in range(K if self.rows.intercept else 0):  # the imbalance times how far the intercept may yet move
             gap += self.imbalance[k] ** 2 * (3 * self.stiffness / self.ridge + 3 / curvature)
+            gap += loss if fabs(self.imbalance[k]) > 0.5 * curvature else 0.0  # so far that the curvature may vanish
         return loss, gap
 
     cdef inline void prefetch_state(self, Py_ssize_t i) noexcept nogil:

@@ -40,6 +40,7 @@ class Loss:
     intercept: bool
     center: Floats
     class_totals: Floats
+    has_offset: bool
     mean_offset: float
     swing: float
     pass_work: float

@@ -8,6 +8,7 @@ cdef class Loss(Arena):
     cdef readonly Py_ssize_t width, n_outputs, size
     cdef readonly bint intercept
     cdef public object center, class_totals
+    cdef public bint has_offset
     cdef public double mean_offset
     cdef public double swing  # the largest change in a row's log curvature between the last two evaluations
     cdef public double pass_work, hessian_work
@@ -33,6 +34,13 @@ cdef class Loss(Arena):
             found = self.hessian(as_array(theta, (self.width, self.n_outputs)))
             np.asarray(<double[:self.size * self.size]> out)[:] = found.ravel()
         return 1
+
+    cdef double intercept_excess(self, const double* gradient) noexcept nogil:
+        """A bound on what the intercepts alone could gain from the point last evaluated, or infinity for none known.
+
+        A model's duality gap prices that by its own curvature, which rows that an offset makes certain may not have.
+        """
+        return INFINITY if self.has_offset and self.intercept else 0.0
 
     cpdef double work_of_hessian(self, double draws) noexcept:
         return self.hessian_work

@@ -80,6 +80,8 @@ cdef class Newton(Arena):
                 self.suspect = True
                 return CONVERGED
             self.gap = self.model.duality_gap(theta, self.gradient, self.loss_value) / self.objective
+            if self.gap <= GAP_SHARE * max(tol, USUAL_TOL):
+                self.gap += self.model.loss.intercept_excess(self.gradient) / self.objective
             if self.gap <= GAP_SHARE * tol:
                 self.certified = True
                 return CONVERGED

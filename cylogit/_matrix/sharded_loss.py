@@ -36,6 +36,7 @@ class ShardedLoss(exact.Loss):
         super().__init__(len(center), problem.n_outputs, intercept, heartbeat)
         self.problem, self.summary, self.center = problem, summary, center
         self.class_totals, self.mean_offset = summary.class_totals, summary.mean_offset
+        self.has_offset = problem.offset is not None
         self.n_rows = int(summary.class_rows.sum())
         self._view = (intercept, center if center.any() else None, features)
         self._theta: Floats | None = None  # of the last evaluation, which the next two belong to

@@ -36,7 +36,7 @@ def _ascend(loss: exact.RowLoss, ridge: float, goal: Goal) -> Fit | None:
     objective, optimism = loss.null_model()[1], 1.0  # until a check has measured them
     for epoch in range(1, goal.max_steps + 1):
         estimates.append(ascent.epoch())
-        if not math.isfinite(estimates[-1]):
+        if not math.isfinite(estimates[-1]) or (epoch > 2 and estimates[-1] == 0):  # as if every row were certain
             return None
         if epoch < 3:  # the first epoch's estimate means nothing
             continue
@@ -49,7 +49,7 @@ def _ascend(loss: exact.RowLoss, ridge: float, goal: Goal) -> Fit | None:
                 return Fit(theta, value, epoch, CONVERGED)
             optimism = gap / (estimates[-1] * rate + 1e-300)
         if epoch > WINDOW + 1:
-            progress = math.log(estimates[-1 - WINDOW] / (estimates[-1] + 1e-300)) / WINDOW
+            progress = (math.log(estimates[-1 - WINDOW] + 1e-300) - math.log(estimates[-1])) / WINDOW
             if progress * PATIENCE < math.log(optimism * estimates[-1] / (goal.certain_tol * objective) + 1):
                 return None
     return None

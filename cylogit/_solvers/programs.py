@@ -51,8 +51,7 @@ def gain_on_all(A: Floats) -> Floats | None:
     if not A.any(axis=1).all():
         return None
     scales = _column_scales(A)
-    rows = A / scales
-    rows /= abs(rows).max(axis=1, keepdims=True)
+    rows = unit_rows(A / scales)
     hull = np.vstack([rows.T, np.ones(len(A))])
     with suppress(RuntimeError, np.linalg.LinAlgError):  # it can fail to converge
         nearest = np.einsum("i,ij->j", optimize.nnls(hull, np.eye(1, len(hull), len(scales))[0])[0], rows)

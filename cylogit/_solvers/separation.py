@@ -16,7 +16,7 @@ from cylogit._solvers.directions import find_separation
 from cylogit._solvers.spec import Penalty, Settings, Solution
 from cylogit._warnings import SeparationWarning, warn
 
-_FEW_PARAMETERS = 200  # up to here, linear programs are quick enough to look for the fewest columns to blame
+_FEW_PARAMETERS = 200  # up to here, the exact test is quick enough to run first
 _MANY_PARAMETERS = 4000  # beyond this, square matrices cost too much
 _PROGRAM_SECONDS = 20
 _NAMES_SHOWN = 10
