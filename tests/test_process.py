@@ -156,6 +156,7 @@ def test_running_out_of_memory_is_a_memory_error():
     script = """
 import resource, numpy as np, cylogit
 from scipy import sparse
+np.setbufsize(16)  # NumPy itself crashes if a ufunc's buffer is the allocation that fails
 rng = np.random.default_rng(0)
 tall, wide = rng.normal(size=(100_000, 4)), rng.normal(size=(100, 8000))
 text = sparse.random(300, 100_000, 3e-4, "csr", random_state=rng)

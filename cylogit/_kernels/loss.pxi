@@ -35,7 +35,7 @@ cdef class Loss(Arena):
             np.asarray(<double[:self.size * self.size]> out)[:] = found.ravel()
         return 1
 
-    cdef double intercept_excess(self, const double* gradient) noexcept nogil:
+    cdef double intercept_excess(self, const double* gradient, double negligible) noexcept nogil:
         """A bound on what the intercepts alone could gain from the point last evaluated, or infinity for none known.
 
         A model's duality gap prices that by its own curvature, which rows that an offset makes certain may not have.

@@ -81,7 +81,7 @@ cdef class Newton(Arena):
                 return CONVERGED
             self.gap = self.model.duality_gap(theta, self.gradient, self.loss_value) / self.objective
             if self.gap <= GAP_SHARE * max(tol, USUAL_TOL):
-                self.gap += self.model.loss.intercept_excess(self.gradient) / self.objective
+                self.gap += self.model.loss.intercept_excess(self.gradient, 0.1 * tol * self.objective) / self.objective
             if self.gap <= GAP_SHARE * tol:
                 self.certified = True
                 return CONVERGED
