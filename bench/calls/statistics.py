@@ -3,7 +3,9 @@
 statsmodels has neither Firth's correction nor profile intervals for it, so there the peer is firthmodels, with Numba.
 """
 
+import warnings
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -97,9 +99,25 @@ def compare_refits(n_rows: int, n_columns: int) -> Iterator[Comparison]:
         )
 
 
+def compare_separated(n_rows: int, n_columns: int) -> Iterator[Comparison]:
+    """statsmodels runs to its limit of steps, and names no column."""
+    X, y = correlated(n_rows, n_columns)
+    with_flag = np.column_stack([X, y * (np.arange(n_rows) % 7 == 0)])
+    for kind, Z, labels in (("complete", X, X.sum(axis=1) > 0), ("quasi-complete", with_flag, y)):
+        shape = f"{kind} separation, {n_rows:,} x {n_columns}"
+        theirs, ours = partial(sm.Logit, labels * 1, sm.add_constant(Z)), partial(cylogit.logit, Z, labels)
+        firth = partial(FirthLogisticRegression(backend="numba").fit, Z, labels)
+        with warnings.catch_warnings(action="ignore"):
+            their_seconds = best_time(lambda theirs=theirs: theirs().fit(disp=0, skip_hessian=True))
+            yield Comparison(f"fit, {shape}", "statsmodels", their_seconds, best_time(ours))
+            yield Comparison(f"Firth, {shape}", "firthmodels", best_time(firth), best_time(partial(ours, firth=True)))
+
+
 def comparisons(data_folder: Path | None) -> Iterator[Comparison]:
     """All the data are synthetic."""
     yield from compare_on(500, 10)
     yield from compare_on(300_000, 20)
     for shape in ((60, 3), (500, 10), (20_000, 20)):
         yield from compare_refits(*shape)
+    for shape in ((100, 4), (5000, 20)):
+        yield from compare_separated(*shape)

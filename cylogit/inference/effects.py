@@ -68,14 +68,15 @@ def variable_effects(problem: Problem, point: sums.Point, formula: Formula, disc
         total, gradient = sum_rows(sums.probability_sums, problem._replace(X=X, weight=weight), point, nothing, nothing)
         return np.column_stack([total, gradient])
 
-    def at_level(name: str, level: Any) -> Floats:
-        """A variable with columns of its own needs no encoding: any row at that level has their values."""
+    def at_levels(name: str, levels: list[Any]) -> list[Floats]:
+        """A variable with columns of its own needs no encoding: any row at a level has their values."""
         if name not in formula.own_columns:
-            return totals(name, level)
-        rows, held = np.flatnonzero(formula.data[name].array == level)[:1], nothing.copy()
+            return [totals(name, level) for level in levels]
+        column, held = formula.data[name].array, nothing.copy()
         held[formula.own_columns[name] + point.intercept] = True
-        values = dense(design(take_rows(problem.X, rows), point.center, point.intercept))[0]
-        return np.column_stack(sum_rows(sums.probability_sums, problem, point, held, values))
+        rows = np.array([np.flatnonzero(column == level)[0] for level in levels])
+        examples = dense(design(take_rows(problem.X, rows), point.center, point.intercept))
+        return [np.column_stack(sum_rows(sums.probability_sums, problem, point, held, row)) for row in examples]
 
     def slope(name: str, values: Floats, reach: float) -> Floats:
         """A central difference that stays within the data's range, and on its side of zero."""
@@ -92,9 +93,9 @@ def variable_effects(problem: Problem, point: sums.Point, formula: Formula, disc
     for name in formula.variables:
         levels = formula.levels(name, discrete)
         if levels is not None:
-            base = at_level(name, levels[0])
-            for level in levels[1:]:
-                change = at_level(name, level) - base
+            base, *others = at_levels(name, levels)
+            for level, total in zip(levels[1:], others, strict=True):
+                change = total - base
                 yield Effect(f"{name}[{level} vs {levels[0]}]", change[:, 0], change[:, 1:])
             continue
         if name in formula.own_columns and name in formula.names:
