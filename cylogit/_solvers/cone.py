@@ -167,8 +167,7 @@ def worst_constraints(block: Problem, space: Space, basis: Floats, point: Floats
     found: list[Any] = []
     probe = np.random.default_rng(0).random(len(point))
     for group, moves, reduced in _moving(block, space, basis):
-        terms = times(abs(reduced), abs(point)[:, None])
-        gain = (times(reduced, point[:, None]) / np.maximum(terms, np.finfo(float).tiny))[:, 0]
+        gain = _relative_gains(reduced, point)
         failing = np.flatnonzero(gain <= _LEAST_GAIN)
         if not len(failing):
             continue
@@ -186,11 +185,16 @@ def nearest_constraints(block: Problem, space: Space, direction: Floats, count: 
     """The gains, from -1 to 1, of the `count` constraints of each group that gain least; and those constraints."""
     found = []
     for group in constraints(block, space):
-        part = space.between(direction[:, None], group.own, group.other)
-        gain = (times(group.Z, part) / np.maximum(times(abs(group.Z), abs(part)), np.finfo(float).tiny))[:, 0]
+        gain = _relative_gains(group.Z, space.between(direction, group.own, group.other))
         chosen = np.argsort(gain)[:count]
         found.append((gain[chosen], _written_out(group, space, chosen)))
     return found
+
+
+def _relative_gains(rows: Any, vector: Floats) -> Floats:
+    """rows @ vector, each as a share of the size of its terms."""
+    terms = times(abs(rows), abs(vector)[:, None])
+    return (times(rows, vector[:, None]) / np.maximum(terms, np.finfo(float).tiny))[:, 0]
 
 
 def _written_out(group: Constraints, space: Space, chosen: NDArray[np.intp]) -> Floats:

@@ -44,7 +44,7 @@ def gain_on_all(A: Floats) -> Floats | None:
     """A z with Az > 0, if there is one.
 
     By Gordan's theorem, the point of the rows' convex hull that is nearest the origin is such a z, unless it is the
-    origin. That takes a fiftieth of a linear program's time, but resolves only half as many digits.
+    origin. That is far quicker than a linear program, but resolves only half as many digits.
     """
     from scipy import optimize
 
