@@ -80,7 +80,7 @@ def read_any_training(X: Any, y: Any, **options: Any) -> Training:
     fields: Any = (X, y, len(classes), weight if is_weighted else None, None if columns[2] is None else offset)
     problem = Problem(*fields)
     (summaries,) = compute_all(map_blocks(_check_and_describe, problem, schema, Each(X.starts)))
-    X = replace(X, summary=join_summaries(list(filter(None, summaries)), schema.n_encoded))
+    X = replace(X, summary=join_summaries(summaries, schema.n_encoded))
     return Training(problem._replace(X=X), classes, schema)
 
 

@@ -4,9 +4,10 @@ from cylogit._matrix.forms import Csr, Floats, Matrix, Problem
 from cylogit._matrix.losses import compressed, in_cache, is_mostly_centers
 from cylogit._matrix.rowwise import total_weight
 from cylogit._matrix.sharded import Sharded
-from cylogit._matrix.sharded_loss import ShardedLoss, column_moments, make_loss
+from cylogit._matrix.sharded_loss import AnyLoss, ShardedLoss, column_moments, make_loss
 
 __all__ = [
+    "AnyLoss",
     "Csr",
     "Floats",
     "Matrix",

@@ -1,8 +1,10 @@
 """The loss of a problem, as the sums over rows that solvers ask for."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cylogit._kernels import exact
 from cylogit._matrix.forms import Csr, Floats, Problem
@@ -12,6 +14,19 @@ SPARSE_ENOUGH = 0.25  # the share of nonzeros below which sparse kernels beat de
 LEAST_WORK_TO_COMPRESS = 2e5
 SMALL_COPY = 32 << 20  # bytes; a larger sparse form must be under an eighth of X, and X must be in memory
 CACHED_VALUES = 40_000
+
+
+class Tempers(NamedTuple):
+    """A few rows that count as logloss(temper * (margins + shift)) / temper."""
+
+    rows: NDArray[np.intp]
+    temper: Floats
+    shift: Floats  # (rows, n_outputs)
+
+    def within(self, first: int, count: int) -> "Tempers":
+        """Those in a run of rows, numbered from its start."""
+        own = (first <= self.rows) & (self.rows < first + count)
+        return Tempers(self.rows[own] - first, self.temper[own], self.shift[own])
 
 
 def make_row_loss(
@@ -35,6 +50,15 @@ def make_row_loss(
     if isinstance(X, Csr) and center is True and fit_intercept and loss.n_rows:
         return _center_far_columns(loss, X)
     return loss
+
+
+def with_tempers(loss: exact.RowLoss, tempers: Tempers) -> exact.RowLoss:
+    temper, offset = np.ones(loss.n_rows), np.zeros((loss.n_rows, loss.n_outputs))
+    if loss.offset is not None:
+        offset[:] = loss.offset.reshape(offset.shape)
+    temper[tempers.rows] = tempers.temper
+    offset[tempers.rows] += tempers.shift
+    return loss.tempered(temper, offset[:, 0] if loss.n_outputs == 1 else offset)
 
 
 def is_mostly_centers(loss: exact.RowLoss) -> bool:

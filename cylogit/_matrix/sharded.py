@@ -24,6 +24,7 @@ class Summary(NamedTuple):
     class_totals: Floats
     class_rows: Floats
     mean_offset: float
+    block_rows: list[int]
     pass_work: float
     hessian_work: float
     n_bytes: float
@@ -198,6 +199,8 @@ def add_parts(total: Any, part: Any) -> Any:
     """Add two results of a block function, reusing the first."""
     if isinstance(total, tuple):
         return tuple(map(add_parts, total, part))
+    if isinstance(total, dict):
+        return total | {key: total.get(key, 0) + value for key, value in part.items()}
     total += part
     return total
 

@@ -1,16 +1,17 @@
 """The loss of sharded rows. Each block runs the kernels of rows in memory, on one thread, and returns sums."""
 
 from collections.abc import Callable
-from typing import Any
+from itertools import accumulate
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cylogit._kernels import exact
 from cylogit._matrix.forms import Csr, Floats, Matrix, Problem
-from cylogit._matrix.losses import make_row_loss, shifted
+from cylogit._matrix.losses import Tempers, make_row_loss, shifted, with_tempers
 from cylogit._matrix.rowwise import take_rows
-from cylogit._matrix.sharded import Sharded, Summary, compute_all, join_blocks, map_blocks, sum_blocks
+from cylogit._matrix.sharded import Each, Sharded, Summary, compute_all, join_blocks, map_blocks, sum_blocks
 
 # Work is in rough CPU cycles.
 ROUND_WORK = 1e8  # the wait for a round
@@ -20,7 +21,10 @@ LARGEST_EAGER = 1000  # parameters
 
 
 class ShardedLoss(exact.Loss):
-    """With `features`, the loss of those columns alone. No task keeps state, so any worker can redo any of them."""
+    """With `features`, the loss of those columns alone. No task keeps state, so any worker can redo any of them.
+
+    As in memory, only the rows of positive weight are numbered.
+    """
 
     def __init__(
         self,
@@ -28,16 +32,18 @@ class ShardedLoss(exact.Loss):
         intercept: bool,
         heartbeat: Callable[[], object] | None = None,
         features: NDArray[np.intp] | None = None,
+        tempers: Tempers | None = None,
     ) -> None:
         X: Any = problem.X
         summary: Summary = X.summary
         center = summary.center if intercept else np.zeros_like(summary.center)
         center = center if features is None else center[features]
         super().__init__(len(center), problem.n_outputs, intercept, heartbeat)
-        self.problem, self.summary, self.center = problem, summary, center
+        self.problem, self.summary, self.center, self.tempers = problem, summary, center, tempers
         self.class_totals, self.mean_offset = summary.class_totals, summary.mean_offset
-        self.has_offset = problem.offset is not None
+        self.has_offset = problem.offset is not None or tempers is not None
         self.n_rows = int(summary.class_rows.sum())
+        self.firsts = [0, *accumulate(summary.block_rows[:-1])]  # the number of each block's first row
         self._view = (intercept, center if center.any() else None, features)
         self._theta: Floats | None = None  # of the last evaluation, which the next two belong to
         self._is_far = True
@@ -50,17 +56,30 @@ class ShardedLoss(exact.Loss):
         self.hessian_work = self.pass_work + (self.pass_work if self.is_eager else work)
 
     def on_features(self, features: NDArray[np.intp]) -> "ShardedLoss":
-        return ShardedLoss(self.problem, self.intercept, self.pulse.heartbeat, features)
+        return ShardedLoss(self.problem, self.intercept, self.pulse.heartbeat, features, self.tempers)
 
-    def _sum(self, function: Callable[..., Any], *arguments: Any) -> Any:
+    def with_tempers(self, tempers: Tempers) -> "ShardedLoss":
+        return ShardedLoss(self.problem, self.intercept, self.pulse.heartbeat, None, tempers)
+
+    def add_up(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """One round: the sum over the blocks of `function(a block's loss, *arguments)`."""
+        tempers = None
+        if self.tempers is not None:
+            tempers = Each(
+                [self.tempers.within(*span) for span in zip(self.firsts, self.summary.block_rows, strict=True)]
+            )
         with np.errstate(invalid="ignore", over="ignore"):  # the solver reports what is not finite
-            return sum_blocks(_on_block, self.problem, *self._view, function, *arguments, named_after=function)
+            return sum_blocks(_on_block, self.problem, self._view, tempers, function, *arguments, named_after=function)
+
+    def gathered(self, rows: NDArray[np.intp]) -> exact.RowLoss:
+        """The loss of a few rows, given in rising order, which one round brings here."""
+        return _loss_of(_joined(sum_blocks(_pick, self.problem, Each(self.firsts), rows)), *self._view)
 
     def evaluate(self, theta: Floats) -> tuple[float, Floats]:
         """The loss and its gradient."""
         theta = theta.copy()
         is_first = self._theta is None
-        value, gradient, swings, *hessian = self._sum(_evaluate, theta, self._theta, self.is_eager and self._is_far)
+        value, gradient, swings, *hessian = self.add_up(_evaluate, theta, self._theta, self.is_eager and self._is_far)
         self._theta, self._hessian, self._moments = theta, hessian[0] if hessian else None, None
         self.swing = max(swings)
         # Near the optimum, as after a start on a sample, the Hessian in hand will do for the next step too.
@@ -69,17 +88,17 @@ class ShardedLoss(exact.Loss):
 
     def gradients(self, thetas: list[Floats]) -> Floats:
         """The gradients at several points, side by side."""
-        return self._sum(_gradients, thetas)
+        return self.add_up(_gradients, thetas)
 
     def hessian(self, theta: Floats) -> Floats:
         if self._hessian is not None and self._theta is not None and np.array_equal(theta, self._theta):
             return self._hessian
-        return self._sum(_hessian, theta.copy())
+        return self.add_up(_hessian, theta.copy())
 
     def moments(self, squared: bool) -> Floats:
         """As for rows in memory. One round brings both kinds."""
         if self._moments is None:
-            self._moments = self._sum(_moments, self._theta)
+            self._moments = self.add_up(_moments, self._theta)
         return self._moments[squared]
 
     def on_sample(self, n_rows: float, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -91,6 +110,9 @@ class ShardedLoss(exact.Loss):
         rates = np.minimum(np.maximum(n_rows / self.n_rows, 0.5 * n_rows / (len(counts) * counts)), 1)
         samples = map_blocks(_draw, self.problem, rates)
         return compute_all(join_blocks(_on_sample, samples, len(samples.keys), function, *arguments))[0][0]
+
+
+AnyLoss: TypeAlias = exact.RowLoss | ShardedLoss
 
 
 def make_loss(
@@ -106,21 +128,27 @@ def make_loss(
     return make_row_loss(problem, fit_intercept, n_threads, heartbeat, center)
 
 
-def column_moments(loss: exact.RowLoss | ShardedLoss) -> tuple[Floats, Floats]:
+def column_moments(loss: AnyLoss) -> tuple[Floats, Floats]:
     """The weighted sums of each column of X - center, and of its squares."""
     if isinstance(loss, ShardedLoss):
-        return loss._sum(column_moments)
+        return loss.add_up(column_moments)
     weight = np.ones(loss.n_rows) if loss.weight is None else loss.weight
     return loss.correlate(weight[:, None])[: len(loss.center), 0], loss.diagonal()
 
 
-def _on_block(
-    block: Problem, intercept: bool, center: Floats | None, features: Any, function: Callable[..., Any], *arguments: Any
-) -> Any:
+def _loss_of(block: Problem, intercept: bool, center: Floats | None, features: Any) -> exact.RowLoss:
     X = block.X if features is None else _take_columns(block.X, features)
     if center is not None and isinstance(X, Csr):
         X, center = shifted(X, center), None
-    loss = make_row_loss(block._replace(X=X), intercept, 1, center=False if center is None else center)
+    return make_row_loss(block._replace(X=X), intercept, 1, center=False if center is None else center)
+
+
+def _on_block(
+    block: Problem, view: tuple[Any, ...], tempers: Tempers | None, function: Callable[..., Any], *arguments: Any
+) -> Any:
+    loss = _loss_of(block, *view)
+    if tempers is not None and len(tempers.rows):
+        loss = with_tempers(loss, tempers)
     return function(loss, *arguments) if loss.n_rows else None
 
 
@@ -155,23 +183,41 @@ def _take_columns(X: Matrix, features: NDArray[np.intp]) -> Matrix:
 
 
 def _draw(block: Problem, rates: Floats) -> Problem:
-    sample = make_row_loss(block, False, 1, center=False).thinned(rates)
-    return Problem(take_rows(block.X, sample.chosen), sample.y, block.n_classes, sample.weight, sample.offset)
+    return _problem_of(_loss_of(block, False, None, None).thinned(rates), block)
+
+
+def _pick(block: Problem, first: int, rows: NDArray[np.intp]) -> list[Problem]:
+    loss = _loss_of(block, False, None, None)
+    own = rows[(first <= rows) & (rows < first + loss.n_rows)] - first
+    return [_problem_of(loss.subset(own, np.ones(len(own))), block)] if len(own) else []
+
+
+def _problem_of(subset: exact.RowLoss, block: Problem) -> Problem:
+    return Problem(take_rows(block.X, subset.chosen), subset.y, block.n_classes, subset.weight, subset.offset)
 
 
 def _on_sample(samples: list[Problem], function: Callable[..., Any], *arguments: Any) -> Any:
-    matrices, y, (n_classes, *_), weights, offsets = zip(*samples, strict=True)
-    if len({isinstance(X, Csr) for X in matrices}) > 1:
-        return None
+    sample = _joined(samples)
+    return function(sample, *arguments) if _loss_of(sample, False, None, None).class_totals.all() else None
+
+
+def _joined(parts: list[Problem]) -> Problem:
+    matrices, y, (n_classes, *_), weights, offsets = zip(*parts, strict=True)
     offset = None if offsets[0] is None else np.concatenate(offsets)
-    sample = Problem(_stack(matrices), np.concatenate(y), n_classes, np.concatenate(weights), offset)
-    return function(sample, *arguments) if make_row_loss(sample, False, 1, center=False).class_totals.all() else None
+    return Problem(_stack(matrices), np.concatenate(y), n_classes, np.concatenate(weights), offset)
+
+
+def _as_csr(X: Matrix) -> Csr:
+    if isinstance(X, Csr):
+        return X
+    rows, columns = X.nonzero()
+    return Csr(X[rows, columns].astype(float), columns, rows.searchsorted(np.arange(len(X) + 1)), X.shape)
 
 
 def _stack(matrices: Any) -> Matrix:
-    if not isinstance(matrices[0], Csr):
+    if not any(isinstance(X, Csr) for X in matrices):
         return np.concatenate(matrices)
-    data, indices, pointers, shapes, all_ones = zip(*matrices, strict=True)
+    data, indices, pointers, shapes, all_ones = zip(*map(_as_csr, matrices), strict=True)
     indptr = np.concatenate([[0], *map(np.diff, pointers)]).cumsum()
     return Csr(np.concatenate(data), np.concatenate(indices), indptr, (len(indptr) - 1, shapes[0][1]), all(all_ones))
 
@@ -187,26 +233,28 @@ def describe_block(block: Problem) -> Summary | None:
         loss.class_totals,
         np.bincount(loss.y.astype(np.intp), minlength=block.n_classes).astype(float),
         loss.mean_offset,
+        [loss.n_rows],
         loss.pass_work,
         loss.hessian_work,
         (X.data.nbytes + X.indices.nbytes if isinstance(X, Csr) else X.nbytes) * loss.n_rows / X.shape[0],
     )
 
 
-def join_summaries(summaries: list[Summary], n_columns: int) -> Summary:
+def join_summaries(summaries: list[Summary | None], n_columns: int) -> Summary:
     """The center is the median of the blocks' own, weighted by their rows."""
-    centers, totals, class_rows, offsets, *sums = zip(*summaries, strict=True)
+    centers, totals, class_rows, offsets, _, *sums = zip(*filter(None, summaries), strict=True)
+    block_rows = [summary.block_rows[0] if summary else 0 for summary in summaries]
     columns = np.unique(np.concatenate([own_columns for own_columns, _ in centers]))
     typical = np.zeros((len(centers), len(columns)))
     for row, (own_columns, values) in zip(typical, centers, strict=True):
         row[columns.searchsorted(own_columns)] = values
     n_rows, center = np.sum(class_rows, axis=1), np.zeros(n_columns)
-    center[columns] = _medians(typical, n_rows)
-    offset = float(_medians(np.array(offsets)[:, None], n_rows)[0])
-    return Summary(center, np.sum(totals, axis=0), np.sum(class_rows, axis=0), offset, *map(sum, sums))
+    center[columns] = weighted_medians(typical, n_rows)
+    offset = float(weighted_medians(np.array(offsets)[:, None], n_rows)[0])
+    return Summary(center, np.sum(totals, axis=0), np.sum(class_rows, axis=0), offset, block_rows, *map(sum, sums))
 
 
-def _medians(values: Floats, weights: Floats) -> Floats:
+def weighted_medians(values: Floats, weights: Floats) -> Floats:
     order, columns = values.argsort(axis=0), np.arange(values.shape[1])
     middle = (2 * weights[order].cumsum(axis=0) >= weights.sum()).argmax(axis=0)
     return values[order[middle, columns], columns]

@@ -83,8 +83,8 @@ def solve_path(
     if is_small or (max(strengths) == 0 and row_work < MEDIUM_WORK):
         tol = 30 * FULL_TOL if all_penalised else FULL_TOL
     goal = Goal(tol, settings.max_iter, 0.0 if all_penalised else 1e-12 * loss.class_totals.min())
-    algorithm = _minimise if isinstance(loss, ShardedLoss) else partial(far_rows.solve, _minimise)
-    for fit in algorithm(loss, terms, strengths, start and parameters_of(loss, start.coef, start.intercept), goal):
+    theta = start and parameters_of(loss, start.coef, start.intercept)
+    for fit in far_rows.solve(_minimise, loss, terms, strengths, theta, goal):
         yield _solution(fit, loss, terms)
 
 

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cylogit._kernels import exact
-from cylogit._matrix import Floats
+from cylogit._matrix import AnyLoss, Floats, ShardedLoss
+from cylogit._matrix.row_lengths import longest_rows
 from cylogit._solvers import tempering
 from cylogit._solvers.objective import OUT_OF_STEPS, STALLED, Algorithm, Fit, Goal, Terms
 
@@ -19,7 +20,6 @@ MOST_ROWS = 200  # more than these are a heavy tail, which has no few rows to bl
 MOST_MARGINS = 1000  # of those rows, since tempering solves a dense system in them
 PATIENCE = 40  # passes at one strength, so that looking costs a small share
 MANY_STEPS = 30
-N_GROUPS = 16  # of rows, for the columns' units
 
 
 class FarRowsFound(Exception):
@@ -29,14 +29,16 @@ class FarRowsFound(Exception):
 class Watch:
     """A heartbeat that looks for far rows, once, if a fit is taking long."""
 
-    def __init__(self, loss: exact.RowLoss, terms: Terms, strength: float) -> None:
+    def __init__(self, loss: AnyLoss, terms: Terms, strength: float) -> None:
         self.loss, self.terms, self.strength = loss, terms, strength
         self.heartbeat, self.work = loss.pulse.heartbeat, 0.0
+        # The work between two beats: a round, or in memory a share of a long pass.
+        self.beat = max(exact.BEAT, min(loss.pass_work, math.inf if isinstance(loss, ShardedLoss) else 10 * exact.BEAT))
 
     def __call__(self) -> None:
         if self.heartbeat is not None:
             self.heartbeat()
-        self.work += max(exact.BEAT, min(self.loss.pass_work, 10 * exact.BEAT))  # a long pass beats less often
+        self.work += self.beat
         waited = self.work / (PATIENCE * self.loss.pass_work)
         # Rows that are only fairly far, such as long documents, are seldom the cause, so they get longer.
         if waited > 1 and len(self.found[0]) and waited > min(VERY_FAR / self.found[1].max(), MOST_WAITS):
@@ -49,19 +51,16 @@ class Watch:
         faint = strength * self.terms.ridge + (
             0 if self.terms.lasso is None else (min(strength, 1e100) * self.terms.lasso) ** 2
         )
-        lengths = relative_lengths(self.loss, faint[:, None])
-        far = np.flatnonzero(lengths > LEAST_LENGTH)
-        far = (
-            far
-            if len(far) <= min(MOST_ROWS, MOST_MARGINS / self.loss.n_outputs) and np.isfinite(lengths).all()
-            else far[:0]
-        )
-        return far, lengths[far]
+        most = min(MOST_ROWS, MOST_MARGINS // self.loss.n_outputs)
+        rows, lengths = longest_rows(self.loss, faint[:, None], most + 1)
+        is_far = lengths > LEAST_LENGTH
+        is_far &= is_far.sum() <= most and np.isfinite(lengths).all()
+        return rows[is_far], lengths[is_far]
 
 
 def solve(
     algorithm: Algorithm,
-    loss: exact.RowLoss,
+    loss: AnyLoss,
     terms: Terms,
     strengths: Sequence[float],
     start: Floats | None,
@@ -87,20 +86,3 @@ def solve(
         loss.pulse.heartbeat = watch.heartbeat
     if done < len(strengths):
         yield from tempering.solve(algorithm, loss, *watch.found, terms, strengths[done:], start, goal)
-
-
-def relative_lengths(loss: exact.RowLoss, faint: Floats) -> Floats:
-    """A column's unit comes from the group of rows in which it is smallest but present, which holds no outlier.
-
-    Squares below `faint` are lost beside the penalty, so no unit is smaller.
-    """
-    loss = loss.subset(np.arange(loss.n_rows), np.ones(loss.n_rows))  # the original may be in the middle of a pass
-    loss.pulse.heartbeat = None
-    units = np.zeros((loss.width, 1))
-    with np.errstate(all="ignore"):
-        for group in np.array_split(np.arange(loss.n_rows), min(N_GROUPS, loss.n_rows)):
-            ones = np.ones((len(group), 1))
-            squares = loss.subset(group, ones[:, 0]).correlate(ones, True)
-            np.maximum(units, 1 / (squares + faint), out=units, where=squares > 1e-300)
-        lengths = loss.product(units, True)[:, 0]
-        return np.sqrt(lengths / np.median(lengths))

@@ -12,13 +12,13 @@ above. The tempers rise until the two meet.
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cylogit._kernels import exact
-from cylogit._matrix import Floats
+from cylogit._matrix import AnyLoss, Floats, ShardedLoss
+from cylogit._matrix.losses import Tempers, with_tempers
 from cylogit._solvers.objective import CONVERGED, OUT_OF_STEPS, STALLED, Algorithm, Fit, Goal, Terms
 
 FIRST_LENGTH = 10  # of a tempered row, in median rows
@@ -40,10 +40,10 @@ class Point(NamedTuple):
 class FarRows:
     """Margins here have a column for every class, even of two, and are 0 in that of the row's own class."""
 
-    def __init__(self, loss: exact.RowLoss, rows: NDArray[np.intp], lengths: Floats) -> None:
-        self.whole, self.rows, self.loss = loss, rows, loss.subset(rows, np.ones(len(rows)))
-        self.lengths, y = lengths[:, None], self.loss.y
-        self.weight = np.ones(len(y)) if loss.weight is None else loss.weight[rows]
+    def __init__(self, loss: AnyLoss, rows: NDArray[np.intp], lengths: Floats) -> None:
+        self.whole, self.rows = loss, rows
+        self.loss = loss.gathered(rows) if isinstance(loss, ShardedLoss) else loss.subset(rows, np.ones(len(rows)))
+        self.lengths, y, self.weight = lengths[:, None], self.loss.y, cast(Floats, self.loss.weight)
         self.outputs = slice(1 if loss.n_outputs == 1 else 0, None)
         self.shares = np.c_[1 - y, y] if loss.n_outputs == 1 else np.eye(loss.n_outputs)[y.astype(np.intp)]
         self.own = self.shares.argmax(axis=1)[:, None]
@@ -66,17 +66,13 @@ class FarRows:
     def losses(self, margins: Floats) -> Floats:
         return self.weight * (np.logaddexp.reduce(margins, axis=1) - (self.shares * margins).sum(axis=1))
 
-    def tempered_loss(self) -> tuple[exact.RowLoss, float]:
+    def tempered_loss(self) -> tuple[AnyLoss, float]:
         """The loss to minimise, and the constant by which it exceeds the tempered one."""
-        n, n_outputs, excess = self.whole.n_rows, self.whole.n_outputs, 1 / self.temper - 1
-        temper, offset = np.ones(n), np.zeros((n, n_outputs))
-        if self.whole.offset is not None:
-            offset[:] = self.whole.offset.reshape(n, n_outputs)
+        whole, excess = self.whole, 1 / self.temper - 1
         pull = excess * self.anchor
-        temper[self.rows] = self.temper[:, 0]
-        offset[self.rows] += (pull - pull[:, :1])[:, self.outputs]
-        constant = float(excess[:, 0] @ self.losses(self.anchor))
-        return self.whole.tempered(temper, offset[:, 0] if n_outputs == 1 else offset), constant
+        tempers = Tempers(self.rows, self.temper[:, 0], (pull - pull[:, :1])[:, self.outputs])
+        loss = whole.with_tempers(tempers) if isinstance(whole, ShardedLoss) else with_tempers(whole, tempers)
+        return loss, float(excess[:, 0] @ self.losses(self.anchor))
 
     def move_anchors(self, theta: Floats, objective: float) -> None:
         """An anchor goes no lower than where its row is idle, so that the row can soon come back."""
@@ -134,7 +130,7 @@ class FarRows:
 
 def solve(
     algorithm: Algorithm,
-    loss: exact.RowLoss,
+    loss: AnyLoss,
     rows: NDArray[np.intp],
     lengths: Floats,
     terms: Terms,
@@ -150,7 +146,7 @@ def solve(
         yield fit
 
 
-def _polish(algorithm: Algorithm, loss: exact.RowLoss, terms: Terms, strength: float, fit: Fit, goal: Goal) -> Fit:
+def _polish(algorithm: Algorithm, loss: AnyLoss, terms: Terms, strength: float, fit: Fit, goal: Goal) -> Fit:
     """The last digits of the coefficients no longer show in the gap. From so near, plain steps can find them."""
     polished = next(
         algorithm(loss, terms, [strength], fit.theta, goal._replace(max_steps=min(POLISHING_STEPS, goal.max_steps)))
@@ -196,7 +192,7 @@ def _close_gap(
         tol = tol if tol > 100 * goal.tol else 0.3 * goal.tol
 
 
-def _ease(tempered: exact.RowLoss, terms: Terms, strength: float, theta: Floats) -> Floats:
+def _ease(tempered: AnyLoss, terms: Terms, strength: float, theta: Floats) -> Floats:
     """The inverse of each parameter's curvature. One that rests at zero or on a bound moves only if no other can."""
     ease = 1 / (tempered.moments(True) + strength * terms.ridge[:, None] + 1e-300)
     if terms.lasso is not None:

@@ -8,6 +8,7 @@ from solver_cases import make_case
 
 from cylogit import logistic_path
 from cylogit._matrix import Problem, make_loss
+from cylogit._matrix.row_lengths import longest_rows
 from cylogit._solvers import far_rows
 
 
@@ -77,5 +78,5 @@ def test_large_columns_do_not_make_far_rows():
     case.X *= np.geomspace(1e-6, 1e9, 60)
     case.X[7, 3] *= 1e7
     case.X[11] *= 1e5
-    lengths = far_rows.relative_lengths(make_loss(Problem(case.X, case.y * 1.0), True, 1), np.zeros((61, 1)))
-    assert np.flatnonzero(lengths > far_rows.LEAST_LENGTH).tolist() == [7, 11]
+    rows, lengths = longest_rows(make_loss(Problem(case.X, case.y * 1.0), True, 1), np.zeros((61, 1)), 5)
+    assert rows[lengths > far_rows.LEAST_LENGTH].tolist() == [7, 11]
