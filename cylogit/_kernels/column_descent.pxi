@@ -74,6 +74,7 @@ cdef class ColumnDescent(Proximal):
         for i in range(self.n_candidates):
             if not isfinite(self.diagonal[self.candidates[i]]):
                 return NOT_FINITE
+            self.has_huge_column |= self.diagonal[self.candidates[i]] * self.n_rows > 1e12 * self.total_curvature[0]
         return CONVERGED
 
     cdef void curvature_part(self, Py_ssize_t part) noexcept nogil:

@@ -102,10 +102,11 @@ cdef class ColumnProximal(ColumnDescent):
     cdef bint could_gain(self, Py_ssize_t j, double slope) noexcept nogil:
         """Whether this slope matters along a direction that is flat but for the penalty, as nearly equal columns make.
         Iterations are slow to find those. Under a ridge, the gains add up to the model's duality gap."""
-        cdef double lasso = self.terms.lasso[j]
+        cdef double lasso = self.terms.lasso[j], held, largest
         cdef double most = 0.5 * slope * slope / (self.terms.ridge[j] + 1e-13 * self.diagonal[j] + 1e-300)
-        if slope < lasso:  # it can then only give up what it holds, or take over what another does
-            most = min(most, slope * (fabs(self.point[j]) if self.point[j] else self.largest_penalty / lasso))
+        if slope < lasso:  # it can then only give up what it holds or, from about zero, take over what another does
+            held, largest = fabs(self.point[j]), self.largest_penalty / lasso
+            most = min(most, slope * (held if held > 1e-3 * largest else largest))
         if j >= self.first_intercept or slope == 0:
             return False
         self.hidden += most if self.terms.ridge[j] > 0 else 0.0

@@ -35,6 +35,7 @@ cdef class Model(Arena):
     cdef double noise  # a gain too small to follow a flat direction for
     cdef double overweight  # the log of how many times over the model may count a row that matters
     cdef bint damped  # the last step's length along some flat direction was set by the damping, and not by the data
+    cdef bint has_huge_column  # for a model that might not notice such a direction
     cdef double doubt  # how many times the true excess may exceed the model's estimate
 
     cdef set_up(self, Loss loss, ridge):

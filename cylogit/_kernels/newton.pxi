@@ -12,6 +12,7 @@ cdef const double ROUNDING = 1e-13  # the relative change in the objective that 
 cdef const double NOISY = 1e-10  # the same where large columns cancel in the margins
 cdef const double DAMPED_DOUBT = 300  # a damped step may cover only a small part of the way
 cdef const int MOST_RESTLESS = 14  # steps; their leaps add up to a margin of 250, past outliers of 1e100
+cdef const int MOST_BLOCKED = 30
 cdef const int MOST_VETOES = 300
 cdef const int FREE_STEPS = 8  # before the rate of progress is judged
 
@@ -38,6 +39,8 @@ cdef class Newton(Arena):
     cdef double caution  # for the next refresh
     cdef bint calm, settled  # the two tests for stopping, the second at no tighter a tolerance than PROMISE
     cdef int restless  # steps in a row that were settled but not calm
+    cdef bint blocked  # the last search met a real rise
+    cdef int n_blocked  # such steps that gained nothing, in a row but for restless ones
     cdef double settled_at
     cdef double stride  # the length to try for a damped step
     cdef double gap  # relative
@@ -45,6 +48,7 @@ cdef class Newton(Arena):
     cdef public double least_rate  # if set, it gives up when the log of the decrement falls by less than this a step
     cdef readonly Py_ssize_t n_steps
     cdef readonly bint suspect  # rows were still running away when the objective had settled
+    cdef readonly bint ill_scaled  # rounding may hide the curvature along some direction
     cdef readonly bint certified  # by a duality gap
 
     def __init__(self, Model model):
@@ -190,7 +194,7 @@ cdef class Newton(Arena):
         """Take the step, or as much of it as helps."""
         cdef double length = 1
         if self.settled_at - self.objective > PROMISE * self.objective:
-            self.restless = 0
+            self.restless = self.n_blocked = 0
         if self.settled and not self.calm and not self.model.caution:
             # Runaway rows move by about 1 a step. Leap, to get past an outlier or to find that nothing lies beyond.
             self.settled_at, self.restless = self.objective, self.restless + 1
@@ -205,6 +209,11 @@ cdef class Newton(Arena):
         if self.model.damped and length < self.stride and self.decrement > 0.5 * self.previous:
             self.stride = max(self.stride / 16, 1)
         self.n_steps += 1
+        if self.blocked and length < (0.1 if self.suspect else 1e-6):
+            # A leap has hidden a far row that holds the optimum back. The leaps begin anew, with that row in sight.
+            self.settled_at, self.restless, self.n_blocked = self.objective, 0, self.n_blocked + 1
+            if self.n_blocked > MOST_BLOCKED:
+                return STALLED
         if length == 0:
             copy(self.trial, theta, self.size)
             self.evaluate_trial()
@@ -234,6 +243,7 @@ cdef class Newton(Arena):
         cdef double slope = 0, moved
         self.model.noise, self.model.damped = 1e-10 * self.objective, False
         self.model.find_step(theta, self.gradient, self.tol * self.objective / self.model.doubt, self.step)
+        self.ill_scaled |= self.model.damped or self.model.has_huge_column
         if not lasso:
             slope = dot(self.gradient, self.step, self.size)
         for j in range(self.size if lasso else 0):
@@ -283,6 +293,7 @@ cdef class Newton(Arena):
         cdef double low = 0, low_rise = 0, low_slope = -decrement
         cdef double high = INFINITY, high_rise = INFINITY, high_slope = INFINITY, rise, slope
         cdef int attempt, n_noisy = 0
+        self.blocked = False
         for attempt in range(60):
             self.place_trial(theta, length)
             self.evaluate_trial()
@@ -303,7 +314,12 @@ cdef class Newton(Arena):
                 length *= decrement / (decrement + slope)
                 continue
             else:
-                high, high_rise, high_slope = length, rise, slope
+                high, high_rise, high_slope, self.blocked = length, rise, slope, True
+            if high_slope > 1e3 * decrement:
+                # Short of the kink the rise is exponential. This is where its slope has eased to the decrement.
+                length = high - high_rise / high_slope * log(high_slope / decrement)
+                if low < length < high:
+                    continue
             length = (high_rise - low_rise + low_slope * low - high_slope * high) / (low_slope - high_slope)
             if not low < length < high:
                 length = 0.5 * (low + high) if low else 1e-4 * high

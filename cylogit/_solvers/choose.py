@@ -17,6 +17,7 @@ from cylogit._solvers import (
     limited_memory,
     row_span,
     sharded_working_set,
+    shrinking,
     working_set,
 )
 from cylogit._solvers.objective import (
@@ -57,7 +58,12 @@ def solve(problem: Problem, penalty: Penalty, settings: Settings, start: Solutio
 
 
 def solve_path(
-    problem: Problem, penalty: Penalty, Cs: Sequence[float] | Floats, settings: Settings, start: Solution | None = None
+    problem: Problem,
+    penalty: Penalty,
+    Cs: Sequence[float] | Floats,
+    settings: Settings,
+    start: Solution | None = None,
+    heeds_codes: bool = True,
 ) -> Iterator[Solution]:
     """Minimise the objective at each C in turn, each from the solutions before it."""
     if isinstance(problem.weight, np.ndarray) and not 1e-50 < (unit := float(problem.weight.max())) < 1e50:
@@ -84,8 +90,19 @@ def solve_path(
         tol = 30 * FULL_TOL if all_penalised else FULL_TOL
     goal = Goal(tol, settings.max_iter, 0.0 if all_penalised else 1e-12 * loss.class_totals.min())
     theta = start and parameters_of(loss, start.coef, start.intercept)
-    for fit in far_rows.solve(_minimise, loss, terms, strengths, theta, goal):
-        yield _solution(fit, loss, terms)
+    search, done, doubted = shrinking.Search(problem, settings.n_threads, heeds_codes), 0, None
+    try:
+        for fit in far_rows.solve(_minimise, loss, terms, strengths, theta, goal, search.stop_if_found):
+            solution = _solution(fit, loss, terms)
+            if search.casts_doubt_on(fit, solution):
+                doubted = solution
+                break
+            yield solution
+            done += 1
+    except shrinking.CodesFound:
+        pass
+    if done < len(Cs) and search.codes:
+        yield from shrinking.solve(solve_path, problem, search.codes, penalty, Cs[done:], settings, doubted)
 
 
 def _start_on_a_sample(loss: ShardedLoss, penalty: Penalty, settings: Settings) -> Solution | None:

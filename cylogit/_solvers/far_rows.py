@@ -1,7 +1,7 @@
 """Notice when a few rows, far larger than the rest, are what makes a fit slow or makes it fail."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -20,6 +20,7 @@ MOST_ROWS = 200  # more than these are a heavy tail, which has no few rows to bl
 MOST_MARGINS = 1000  # of those rows, since tempering solves a dense system in them
 PATIENCE = 40  # passes at one strength, so that looking costs a small share
 MANY_STEPS = 30
+LONG_WAIT = 5
 
 
 class FarRowsFound(Exception):
@@ -27,10 +28,11 @@ class FarRowsFound(Exception):
 
 
 class Watch:
-    """A heartbeat that looks for far rows, once, if a fit is taking long."""
+    """A heartbeat that looks for far rows, once, if a fit is taking long. After a long wait it calls `if_slow`."""
 
-    def __init__(self, loss: AnyLoss, terms: Terms, strength: float) -> None:
-        self.loss, self.terms, self.strength = loss, terms, strength
+    def __init__(self, loss: AnyLoss, terms: Terms, strength: float, if_slow: Callable[[], None]) -> None:
+        self.loss, self.terms, self.strength, self.if_slow = loss, terms, strength, if_slow
+        self.is_looking = True
         self.heartbeat, self.work = loss.pulse.heartbeat, 0.0
         # The work between two beats: a round, or in memory a share of a long pass.
         self.beat = max(exact.BEAT, min(loss.pass_work, math.inf if isinstance(loss, ShardedLoss) else 10 * exact.BEAT))
@@ -41,7 +43,13 @@ class Watch:
         self.work += self.beat
         waited = self.work / (PATIENCE * self.loss.pass_work)
         # Rows that are only fairly far, such as long documents, are seldom the cause, so they get longer.
-        if waited > 1 and len(self.found[0]) and waited > min(VERY_FAR / self.found[1].max(), MOST_WAITS):
+        if self.is_looking and waited > 1 and waited > min(VERY_FAR / self.found[1].max(initial=1), MOST_WAITS):
+            self.stop_for(0)
+        if waited > LONG_WAIT:
+            self.if_slow()
+
+    def stop_for(self, length: float) -> None:
+        if self.found[1].max(initial=0) > length:
             raise FarRowsFound
 
     @cached_property
@@ -65,24 +73,25 @@ def solve(
     strengths: Sequence[float],
     start: Floats | None,
     goal: Goal,
+    if_slow: Callable[[], None],
 ) -> Iterator[Fit]:
     """Run the algorithm, and go on with far rows tempered if it needs that. That has a fresh allowance of steps."""
-    watch, done = Watch(loss, terms, min(strengths)), 0
+    watch, done = Watch(loss, terms, min(strengths), if_slow), 0
     many_steps = math.inf if terms.lasso is None else MANY_STEPS
     loss.pulse.heartbeat = watch
     try:
         for fit in algorithm(loss, terms, strengths, start, goal):
-            is_troubled = (fit.suspect and fit.loss >= goal.floor) or fit.status in (STALLED, OUT_OF_STEPS)
-            if (is_troubled or fit.n_steps > many_steps) and watch.found[1].max(initial=0) > (
-                0 if is_troubled else STALLING
-            ):
-                start = fit.theta
-                break
+            start = fit.theta
+            if (fit.suspect and fit.loss >= goal.floor) or fit.status in (STALLED, OUT_OF_STEPS):
+                watch.stop_for(0)
+            elif fit.n_steps > many_steps:
+                watch.stop_for(STALLING)
             yield fit
-            start, done, watch.work = fit.theta, done + 1, 0.0
+            done, watch.work = done + 1, 0.0
     except FarRowsFound:
-        pass
+        watch.is_looking, watch.work = False, 0.0
+        for fit in tempering.solve(algorithm, loss, *watch.found, terms, strengths[done:], start, goal):
+            yield fit
+            watch.work = 0.0
     finally:
         loss.pulse.heartbeat = watch.heartbeat
-    if done < len(strengths):
-        yield from tempering.solve(algorithm, loss, *watch.found, terms, strengths[done:], start, goal)

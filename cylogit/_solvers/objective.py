@@ -22,6 +22,7 @@ class Fit(NamedTuple):
     n_steps: int
     status: int
     suspect: bool = False
+    ill_scaled: bool = False
 
 
 class Goal(NamedTuple):
@@ -118,7 +119,7 @@ class Minimiser:
         if start is None or status == BAD_START:
             start = terms.clip(theta)
             status = newton.minimise(start, goal.tol, goal.max_steps, math.inf, goal.floor)
-        return Fit(start, newton.loss_value, newton.n_steps, status, newton.suspect)
+        return Fit(start, newton.loss_value, newton.n_steps, status, newton.suspect, newton.ill_scaled)
 
 
 class Trail:

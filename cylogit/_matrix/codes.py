@@ -1,0 +1,84 @@
+"""Cells that lie far beyond the rest of their columns, as codes for missing values do."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cylogit._matrix.forms import Csr, Floats, Matrix, Problem
+from cylogit._matrix.mapped import PIECE, is_mapped, on_disk
+from cylogit._matrix.rowwise import dense, design, sum_rows
+from cylogit._matrix.sharded import Sharded, compute_all, map_blocks
+from cylogit._matrix.sharded_loss import AnyLoss, column_moments, describe_block, join_summaries
+
+LEAST_CODE = 1e6
+MOST_PARAMETERS = 1000  # of the coded columns
+BINS = 4.0 ** np.arange(-30, 256)  # the upper edges of magnitudes
+# These count bins: the gap below a code; the same for the code that calls for shrinking; what is left of that; and
+# how much smaller other codes may be, to shrink with it.
+LEAST_GAP, HARMFUL_GAP, SHRUNK_GAP, SAME_SIZE = 3, 9, 8, 6
+
+
+class Codes(NamedTuple):
+    columns: NDArray[np.intp]
+    ordinary: Floats  # the magnitude above which a cell of each column holds a code
+    largest: float
+    shrinkage: float
+
+    def far_cells(self, X: Matrix) -> Floats:
+        """The coded columns of a block, with their other cells zero."""
+        values = _columns(X, self.columns)
+        return values * (abs(values) > self.ordinary)
+
+
+def find_codes(problem: Problem, loss: AnyLoss) -> Codes | None:
+    """It takes one pass, and one more over any columns of large values."""
+    least_weight = 1e-3 * loss.class_totals.sum() / loss.n_rows
+    large = np.flatnonzero(column_moments(loss)[1] > least_weight * LEAST_CODE**2)
+    if not 0 < len(large) * loss.n_outputs <= MOST_PARAMETERS:
+        return None
+    found = []
+    for column, counts in zip(large, sum_rows(_count_magnitudes, problem, large), strict=True):
+        used = np.flatnonzero(counts)
+        gaps = np.diff(used) * (BINS[used[1:]] > LEAST_CODE)
+        if gaps.max(initial=0) > LEAST_GAP:
+            found.append((column, used[gaps.argmax()], used[-1], gaps.max()))
+    harmful = [top for _, _, top, gap in found if gap > HARMFUL_GAP]
+    if not harmful:
+        return None
+    columns, ordinary, tops, _ = np.array([each for each in found if abs(each[2] - max(harmful)) <= SAME_SIZE]).T
+    return Codes(columns, BINS[ordinary], BINS[tops.max()], 4.0 ** (SHRUNK_GAP - (tops - ordinary).max()))
+
+
+def _columns(X: Matrix, columns: NDArray[np.intp]) -> Floats:
+    return dense(design(X, np.zeros(X.shape[1]), False, columns))
+
+
+def _count_magnitudes(block: Problem, columns: NDArray[np.intp]) -> NDArray[np.intp]:
+    values = abs(_columns(block.X, columns))
+    places = BINS[:-1].searchsorted(values) + len(BINS) * np.arange(len(columns))
+    return np.bincount(places[values > 0], minlength=len(columns) * len(BINS)).reshape(len(columns), -1)
+
+
+def with_shrunk_codes(problem: Problem, codes: Codes) -> Problem:
+    """The same rows on a copy of X whose codes are multiplied by their shrinkage."""
+    X: Any = problem.X
+    limits = np.full(X.shape[1], np.inf)
+    limits[codes.columns] = codes.ordinary
+    if not isinstance(X, Sharded):
+        return problem._replace(X=_shrunk(X, limits, codes.shrinkage))
+    blocks: Any = replace(map_blocks(_shrunk, X, limits, codes.shrinkage), n_columns=X.n_columns)
+    (summaries,) = compute_all(map_blocks(describe_block, problem._replace(X=blocks)))
+    return problem._replace(X=replace(blocks, summary=join_summaries(summaries, X.shape[1])))
+
+
+def _shrunk(X: Matrix, limits: Floats, shrinkage: float) -> Matrix:
+    if isinstance(X, Csr):
+        return X._replace(data=_shrunk(X.data, limits[X.indices], shrinkage))  # type: ignore[arg-type]
+    if is_mapped(X) and X.ndim == 2:
+        step = 1 + PIECE // X.shape[1]
+        pieces = (_shrunk(X[first : first + step].copy(), limits, shrinkage) for first in range(0, len(X), step))
+        return on_disk(pieces, float, X.shape)  # type: ignore[arg-type]
+    values = X.astype(float)
+    return np.multiply(values, shrinkage, out=values, where=(values > limits) | (values < -limits))

@@ -1,0 +1,162 @@
+"""Fits beside huge codes for missing values.
+
+Where several columns hold a code on the same rows, or several classes do, the coefficients must all but cancel on those
+rows. The directions that keep them cancelling have so little curvature beside the others that rounding hides them.
+Beyond a million times its column's spread, a code's size hardly moves the optimum, save for what is left after the
+cancelling. So the fit is made with smaller codes, and that remainder is scaled to give the same margins.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from cylogit._kernels import exact
+from cylogit._matrix import Csr, Floats, Problem, make_loss
+from cylogit._matrix.codes import LEAST_CODE, Codes, find_codes, with_shrunk_codes
+from cylogit._matrix.rowwise import class_shares, sum_rows, take_rows
+from cylogit._solvers.objective import Fit, Terms, parameters_of
+from cylogit._solvers.spec import Penalty, Settings, Solution
+
+TINY = 1e-7  # a coefficient that a code holds down
+N_SAMPLED = 9
+IN_PLAY, IN_REACH = 7, 200  # how far a class's margin may lie below the highest, to have a loss or to hold the fit back
+DEEPER, CLEAR_OF_ROUNDING = 4, 1e-7
+POLISHING_STEPS = 30
+AGREEMENT = 1e-5  # of the two objectives: shrinking alone parts them by up to about 1e-6
+MOST_CANCELLING = 1e13  # a code times its coefficient: its rounding error then changes a probability
+
+
+class CodesFound(Exception):
+    """Stops the algorithm in progress."""
+
+
+class Search:
+    """Looks for codes, once, and only if a fit shows a sign of them."""
+
+    def __init__(self, problem: Problem, n_threads: int, is_wanted: bool) -> None:
+        self.problem, self.n_threads, self.is_wanted = problem, n_threads, is_wanted
+
+    @cached_property
+    def codes(self) -> Codes | None:
+        X = self.problem.X
+        if not self.is_wanted or (
+            isinstance(X, Csr) and max(X.data.max(initial=0), -X.data.min(initial=0)) < LEAST_CODE
+        ):
+            return None
+        return find_codes(self.problem, make_loss(self.problem, False, self.n_threads))
+
+    def stop_if_found(self) -> None:
+        if self.codes:
+            raise CodesFound
+
+    def casts_doubt_on(self, fit: Fit, solution: Solution) -> bool:
+        if not (solution.suspect or fit.ill_scaled or self._is_held_down(fit.theta)) or not self.codes:
+            return False
+        # Each column may stand alone, with all classes in play, as is usual. Scaling then hides nothing.
+        in_reach = _grams(self.problem, self.codes, solution)[0]
+        n_parameters = in_reach.diagonal().astype(bool).sum() if len(solution.coef) == 1 else len(in_reach)
+        n_shifts = 0 if len(solution.coef) == 1 else len(self.codes.columns)
+        return bool(solution.suspect or len(_row_space(in_reach)) < n_parameters - n_shifts)
+
+    def _is_held_down(self, theta: Floats) -> bool:
+        """Whether some coefficient is tiny, and a few rows do not show that its column is large throughout."""
+        X, coef = self.problem.X, theta[: self.problem.X.shape[1]]
+        if not exact.has_tiny(coef, TINY):
+            return False
+        if not isinstance(X, np.ndarray):
+            return True
+        columns, outputs = ((coef != 0) & (abs(coef) < TINY)).nonzero()
+        sample = abs(X[:: 1 + len(X) // N_SAMPLED].take(columns, axis=1).astype(float))
+        return bool(((sample.min(axis=0) * abs(coef[columns, outputs]) < 10 * TINY) | (np.ptp(sample, 0) == 0)).any())
+
+
+def solve(
+    solve_path: Callable[..., Iterator[Solution]],
+    problem: Problem,
+    codes: Codes,
+    penalty: Penalty,
+    Cs: Sequence[float] | Floats,
+    settings: Settings,
+    doubted: Solution | None,
+) -> Iterator[Solution]:
+    """`doubted` is a fit at the first C, if one was finished."""
+    shrunk = with_shrunk_codes(problem, codes)
+    terms = Terms.of(penalty, problem.X.shape[1], False)
+    for C, model in zip(Cs, solve_path(shrunk, penalty, Cs, settings), strict=True):
+        restored = _restore(shrunk, codes, terms, model)
+        polishing = settings._replace(max_iter=min(POLISHING_STEPS, settings.max_iter))
+        polished = next(solve_path(problem, penalty, [C], polishing, restored, heeds_codes=False))
+        fits = [fit._replace(loss=sum_rows(_loss, problem, fit)) for fit in (restored, polished, doubted) if fit]
+        *objectives, aim = (fit.loss + terms.penalty(fit.coef.T) / C for fit in (*fits, model))
+        best, failure, doubted = fits[np.nanargmin(objectives)], model.failure, None
+        cancels = codes.largest * abs(restored.coef[:, codes.columns]).max() > MOST_CANCELLING
+        if np.nanmin(objectives) > (1 + AGREEMENT) * aim and (polished.failure or cancels):
+            failure = (
+                f"X holds values near {codes.largest:.0e}, too far beyond the rest of their columns for float64 "
+                f"(at positions {codes.columns[:5].tolist()}). If they are codes for missing values, replace them"
+            )
+        suspect = model.suspect or polished.suspect or failure is not None
+        yield best._replace(n_iter=model.n_iter, failure=failure, suspect=suspect)
+
+
+def _restore(shrunk: Problem, codes: Codes, terms: Terms, model: Solution) -> Solution:
+    """Coefficients that give the coded rows the same margins on the real codes. A class that only holds the fit back
+    goes deeper, so that its loss vanishes and rounding cannot bring it back."""
+    in_reach, in_play = _grams(shrunk, codes, model)
+    own = terms.take(codes.columns)
+    coef = model.coef.copy()
+    theta = coef[:, codes.columns].T.copy()
+    ease = np.ones_like(theta) / codes.ordinary[:, None]
+    if own.lasso is not None:
+        ease[(theta == 0) & (own.lasso > 0)[:, None]] = 0
+    if own.lower is not None and own.upper is not None:
+        ease[(theta == own.lower[:, None]) | (theta == own.upper[:, None])] = 0
+    first = min(max(DEEPER * codes.shrinkage, CLEAR_OF_ROUNDING), 1)
+    for gram, factor in ((in_reach, first), (in_play, codes.shrinkage / first)):
+        basis = _row_space(gram)
+        target, inverse = factor * (basis @ theta.ravel()), np.linalg.pinv(basis * ease.ravel(), 1e-12)
+        for _refinement in range(2):
+            theta += ease * (inverse @ (target - basis @ theta.ravel())).reshape(theta.shape)
+    coef[:, codes.columns] = own.clip(theta).T
+    return model._replace(coef=coef)
+
+
+def _row_space(gram: Floats) -> Floats:
+    """Rows that span the combinations of coefficients which a Gram matrix sees."""
+    scales = np.sqrt(gram.diagonal())
+    values, vectors = np.linalg.eigh(gram / (np.outer(scales, scales) + 1e-300))
+    return vectors.T[values > 1e-11] * scales / (scales.max() + 1e-300)
+
+
+def _grams(problem: Problem, codes: Codes, solution: Solution) -> tuple[Floats, Floats]:
+    return sum_rows(_block_grams, problem, codes, solution)
+
+
+def _block_grams(block: Problem, codes: Codes, solution: Solution) -> tuple[Floats, Floats]:
+    """Of the far cells' part in the differences between the classes that are in reach, and those in play."""
+    cells, n_outputs = codes.far_cells(block.X), block.n_outputs
+    rows = np.flatnonzero(cells.any(axis=1))
+    margins, cells = np.zeros((len(rows), block.n_classes)), cells[rows] / codes.largest
+    if len(rows):
+        loss = make_loss(Problem(take_rows(block.X, rows), np.zeros(len(rows))), True, 1, center=False)
+        margins[:, -n_outputs:] = loss.product(np.ascontiguousarray(np.vstack([solution.coef.T, solution.intercept])))
+    if block.offset is not None:
+        margins[:, -n_outputs:] += block.offset[rows].reshape(len(rows), n_outputs)
+    depths = (margins.max(axis=1, keepdims=True) - margins) * (class_shares(block)[rows] == 0)
+    return _gram(cells, depths < IN_REACH, n_outputs), _gram(cells, depths < IN_PLAY, n_outputs)
+
+
+def _gram(cells: Floats, is_counted: Floats, n_outputs: int) -> Floats:
+    """The sum over the rows of (cells cells') x (the projection on differences between the counted classes)."""
+    shares, counted = 1 / np.maximum(is_counted.sum(axis=1), 1), is_counted[:, -n_outputs:]
+    gram = np.empty((cells.shape[1], n_outputs) * 2)
+    for j, k in np.ndindex(n_outputs, n_outputs):
+        gram[:, j, :, k] = cells.T @ (cells * (counted[:, j] * ((j == k) - counted[:, k] * shares))[:, None])
+    return gram.reshape(cells.shape[1] * n_outputs, -1)
+
+
+def _loss(block: Problem, fit: Solution) -> float:
+    """Without centering, since a column's center may be a code."""
+    loss = make_loss(block, True, 1, center=False)
+    return loss.evaluate(parameters_of(loss, fit.coef, fit.intercept))[0]
