@@ -116,16 +116,17 @@ def logistic_path(
         m, order = len(Cs), Cs.argsort(kind="stable")
         coefs, intercepts = np.empty((m, problem.n_outputs, schema.n_encoded)), np.empty((m, problem.n_outputs))
         losses, n_iter, failures = np.empty(m), np.empty(m, np.int32), np.empty(m, object)
+        suspect = False
         with progress_bar(verbose, "logistic_path", m) as bar:
             fits = solve_path(problem, penalty, Cs[order], settings._replace(heartbeat=ticking(bar)))
             for i, fit in zip(order.tolist(), fits, strict=True):
                 coefs[i], intercepts[i], losses[i] = fit.coef, fit.intercept, fit.loss
                 n_iter[i], failures[i] = iterations(fit.n_iter), fit.failure
+                suspect |= fit.suspect  # later fits start far along a separating direction, and may not notice it
                 bar.update()
     except NonFiniteError:
         raise bad_values_error(training) from None
-    if fit.suspect:
-        warn_if_separated(problem, penalty._replace(C=Cs.max()), settings, fit, schema.names)
+    warn_if_separated(problem, penalty._replace(C=Cs.max()), settings, fit._replace(suspect=suspect), schema.names)
     warn_of_failures(failures.tolist())
     losses /= total_weight(problem)
     return LogisticPath(Cs, coefs, intercepts, losses, n_iter, ~failures.astype(bool), classes, l1_ratio, schema)

@@ -11,7 +11,7 @@ from cylogit._input.parameters import choice, flag, integer, number
 from cylogit._input.schema import some_of
 from cylogit._input.truth import read_truth
 from cylogit._matrix import Floats, Problem
-from cylogit._options import read_penalty, read_settings
+from cylogit._options import leaves_some_free, read_penalty, read_settings
 from cylogit._progress import progress_bar, ticking
 from cylogit._reports import bad_values_error, warn_of_failures
 from cylogit._solvers import NonFiniteError, Settings, Solution, solve
@@ -192,12 +192,14 @@ class LogisticRegressionCV(LinearClassifier):
             l1_ratio = _mean_of(np.take(l1_ratios, chosen.ratios))
             penalty, mean = penalty._replace(C=C, l1_ratio=l1_ratio), paths.parameters[chosen].mean(axis=0)
             fit = Solution(mean[:, :-1].copy(), mean[:, -1] * settings.fit_intercept)
-            if refit:
-                fit = solve(problem, penalty, settings, fit if paths.complete[chosen.folds].all() else None)
+            if refit:  # a free coefficient may have run away in a fold, and from there separation goes unnoticed
+                is_safe_start = paths.complete[chosen.folds].all() and not leaves_some_free(penalty)
+                fit = solve(problem, penalty, settings, fit if is_safe_start else None)
         except NonFiniteError:
             raise bad_values_error(training) from None
-        if fit.suspect:
-            warn_if_separated(problem, penalty, settings, fit, schema.names)
+        for rows, fitted in [(problem, fit)] if refit else paths.suspects(chosen):
+            if warn_if_separated(rows, penalty, settings, fitted, schema.names):
+                break
         failures = [*paths.failures.flat] + [fit.failure] * refit
         warn_of_failures(failures)
         results = {

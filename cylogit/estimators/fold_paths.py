@@ -18,6 +18,7 @@ from cylogit._warnings import warn
 from cylogit.estimators.folds import Fold
 from cylogit.estimators.metrics import PROBABILITY_FLOOR, Metric, with_absent_classes
 from cylogit.estimators.scoring import HeldOut
+from cylogit.estimators.selection import Choice
 
 LEAST_SHARED_WORK = 200_000  # entries of X times outputs; below it, threads would only queue for the GIL
 FOLD_TOL = 1e-8  # a held-out score is not at a minimum, so its error goes as the root of the objective's
@@ -41,6 +42,7 @@ class FoldPaths:
         self.parameters = np.empty((*shape, problem.n_outputs, problem.X.shape[1] + 1))  # the intercept last
         self.scores, self.n_iter, self.failures = np.empty(shape), np.empty(shape, np.int32), np.empty(shape, object)
         self.present = np.ones((len(folds), problem.n_classes), bool)  # among a fold's training rows
+        self._is_suspect = np.zeros(len(folds), bool)  # in any fit, since only the first to run away may notice
         self._cancelled = False
 
     def add(self, Cs: Floats, settings: Settings, bar: Bar) -> None:
@@ -61,6 +63,8 @@ class FoldPaths:
             for i, fit in zip(order.tolist(), fits, strict=True):
                 path[i, :, :-1], path[i, :, -1] = fit.coef, fit.intercept
                 self.n_iter[fold, ratio, i], self.failures[fold, ratio, i] = iterations(fit.n_iter), fit.failure
+                if fit.suspect:
+                    self._is_suspect[fold] = True
                 bar.update()
                 self._stop_if_cancelled()
             if isinstance(scorer, Metric):
@@ -85,6 +89,12 @@ class FoldPaths:
     def complete(self) -> Any:
         """Which folds have every class among their training rows."""
         return self.present.all(axis=1)
+
+    def suspects(self, chosen: Choice) -> Iterator[tuple[Problem, Solution]]:
+        """Those of the chosen fits whose training rows may be separated, with these rows."""
+        for fold, fit in zip(chosen.folds.tolist(), self.parameters[chosen], strict=True):
+            if self._is_suspect[fold] and self.complete[fold]:
+                yield self._training_rows(fold), Solution(fit[:, :-1].copy(), fit[:, -1].copy(), suspect=True)
 
     def warn_of_absent_classes(self, classes: NDArray[Any]) -> None:
         """Name the classes that some fold could not learn."""
@@ -133,11 +143,13 @@ class FoldPaths:
         fit = solve(self.problem, penalty, settings)
         return None if fit.failure else fit
 
+    def _training_rows(self, fold: int) -> Problem:
+        return self.problem._replace(weight=self.folds[fold].training_weight(self.problem))
+
     def _path(
         self, fold: int, l1_ratio: float, Cs: Floats, settings: Settings, start: Solution | None
     ) -> Iterator[Solution]:
-        problem = self.problem._replace(weight=self.folds[fold].training_weight(self.problem))
-        penalty = self.penalty._replace(l1_ratio=l1_ratio)
+        problem, penalty = self._training_rows(fold), self.penalty._replace(l1_ratio=l1_ratio)
         present = self.present[fold] = _classes_present(problem)
         if not present.any():
             raise ValueError(f"Fold {fold} of cv has no training rows of positive weight.")

@@ -223,6 +223,7 @@ def test_a_row_of_weight_zero_changes_nothing():
 
 
 @any_edge
+@pytest.mark.filterwarnings("ignore::cylogit.SeparationWarning")
 @pytest.mark.parametrize("options", [{"Cs": [np.inf]}, {"Cs": [1], "penalty_factor": 0}, {"Cs": [1e6]}])
 def test_held_out_rows_do_not_leak_through_the_start(options):
     noise = np.random.default_rng(0).normal(size=(60, 200))

@@ -5,7 +5,7 @@ import pytest
 from published import simulated
 from scipy import optimize, sparse
 
-from cylogit import LogisticRegression, SeparationWarning, logit
+from cylogit import LogisticRegression, LogisticRegressionCV, SeparationWarning, logistic_path, logit
 from cylogit._input import read_training
 from cylogit._solvers import Penalty, Settings, programs, separation, solve
 
@@ -156,3 +156,49 @@ def test_wide_data_that_is_separated_but_for_a_few_ties():
     y = rng.integers(2, size=400)
     with pytest.warns(SeparationWarning):
         LogisticRegression(C=np.inf).fit(sparse.vstack([X, X[:20]]), np.r_[y, 1 - y[:20]])
+
+
+def with_a_separating_column(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(300, 3))
+    y = X @ [2, -1, 0.5] + rng.logistic(size=300) > 0
+    return np.column_stack([X, y & (rng.random(300) < 0.2)]), y
+
+
+def resumed(X, y):
+    model = LogisticRegression(C=np.inf, warm_start=True)
+    with warnings.catch_warnings(action="ignore"):
+        model.fit(X, y).converged_ = False
+    return model.fit(X, y)
+
+
+@pytest.mark.filterwarnings("ignore:The best C")
+@pytest.mark.parametrize(
+    "fit",
+    [
+        lambda X, y: logistic_path(X, y, 10, penalty_factor={3: 0}),
+        lambda X, y: logistic_path(X, y, 10, 0.0, penalty_factor={3: 0}),
+        lambda X, y: logistic_path(X, y, [1, 1e30, np.inf], 0.0),
+        lambda X, y: LogisticRegressionCV(penalty_factor={3: 0}).fit(X, y),
+        lambda X, y: LogisticRegressionCV(penalty=None).fit(X, y),
+        lambda X, y: LogisticRegressionCV(penalty_factor={3: 0}, refit=False).fit(X, y),
+        lambda X, y: LogisticRegressionCV(penalty=None, refit=False).fit(X, y),
+        resumed,
+    ],
+)
+def test_fits_that_start_from_other_fits_warn_once(fit):
+    for seed in range(4):
+        X, y = with_a_separating_column(seed)
+        with pytest.warns(SeparationWarning, match="column 'x3' predicts") as caught:
+            fit(X, y)
+        assert [notice.category for notice in caught].count(SeparationWarning) == 1
+        X[np.flatnonzero(~y)[::10], 3] = 1
+        fit(X, y)
+
+
+def test_separation_in_one_fold_counts_only_if_the_model_is_the_mean_of_the_folds():
+    X, y = with_a_separating_column(0)
+    X[y.argmin(), 3] = 1
+    assert LogisticRegressionCV(penalty=None).fit(X, y).coef_ == pytest.approx(logit(X, y).coef[None, 1:])
+    with pytest.warns(SeparationWarning, match="x3"):
+        LogisticRegressionCV(penalty=None, refit=False).fit(X, y)
