@@ -30,8 +30,8 @@ def refuse_dask(X: Any) -> None:
     """X may be larger than memory, so it is never collected unasked."""
     if is_dask(X):
         raise TypeError(
-            "This call does not take a Dask X. LogisticRegression, logistic_path, SGDClassifier and logit(X, y) do. "
-            "If X fits in memory, pass X.compute()."
+            "This call does not take a Dask X. LogisticRegression, logistic_path, SGDClassifier.fit and logit(X, y) "
+            "do. If X fits in memory, pass X.compute()."
         )
 
 

@@ -1,6 +1,7 @@
 """Dask arrays and frames as blocks of rows. No value is computed on the client."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +11,12 @@ from cylogit._input.arrays import is_dask
 from cylogit._input.schema import some_of
 from cylogit._input.sparse import is_sparse
 from cylogit._matrix.sharded import Each, Sharded, cut_like, join_blocks, map_blocks
+from cylogit._warnings import warn
+
+_SHARE_THE_SHUFFLE = (
+    "Take both from one Dask frame as they are, without .values, to_dask_array(), compute() or persist() on either, "
+    "or persist that frame first."
+)
 
 
 def open_blocks(values: Any, name: str) -> Sharded:
@@ -80,8 +87,11 @@ def along(values: Any, X: Sharded, name: str) -> Any:
     """A value for each row, or one for all, as an argument of `map_blocks`. All lengths must be known."""
     if not isinstance(values, Sharded):
         if values is None or np.ndim(values) == 0:
-            return values
-        values = np.asanyarray(values)
+            return copy(values)
+        is_listed = isinstance(values, list | tuple)
+        array = np.array(values, subok=True)  # a copy, since lazy results outlive the call
+        # NumPy would turn a NaN among strings into "nan".
+        values = np.array(values, object) if is_listed and array.dtype.kind in "US" else array
     if len(values) != len(X):
         raise ValueError(
             f"X and {name} have inconsistent numbers of samples: X has {len(X)} rows, and {name} has {len(values)}."
@@ -89,6 +99,32 @@ def along(values: Any, X: Sharded, name: str) -> Any:
     return cut_like(values, X)
 
 
-def open_all(names: Sequence[str], values: Sequence[Any]) -> dict[str, Sharded]:
-    """Those of the arguments that are Dask's, by name."""
-    return {name: open_blocks(value, name) for name, value in zip(names, values, strict=True) if is_dask(value)}
+def open_all(X: Sharded, vectors: dict[str, Any]) -> dict[str, Sharded]:
+    """X and those of its vectors that are Dask's, by name. Rows that a shuffle may not pair with X's get a warning."""
+    opened, of_X = {"X": X}, _shuffles(X)
+    for name, values in vectors.items():
+        if is_dask(values):
+            opened[name] = open_blocks(values, name)
+        own = _shuffles(opened[name]) if name in opened else set()
+        if (own or of_X) and own.isdisjoint(of_X) and (name in opened or np.ndim(values)):
+            message = (
+                f"X and {name} may not pair up: one of them comes from a shuffle, merge, sort or set_index that the "
+                "other does not share, and Dask may order its rows differently each time."
+            )
+            warn(UserWarning(f"{message} {_SHARE_THE_SHUFFLE}"))
+            if name in opened and len(opened[name].keys) == len(X.keys):
+                opened[name] = map_blocks(_in_same_order, opened[name], X, name)
+    return opened
+
+
+def _shuffles(blocks: Sharded) -> set[str]:
+    """The shuffles in a graph that leave rows in the order of their arrival: the kind that a local scheduler uses."""
+    return {key[0] for key in blocks.graph if type(key) is tuple and str(key[0]).startswith("diskshuffle")}
+
+
+def _in_same_order(block: Any, X: Any, name: str) -> Any:
+    """The block, unless its index shows it to hold X's rows in another order."""
+    own, of_X = getattr(block, "index", None), getattr(X, "index", None)
+    if own is not None and of_X is not None and len(own) == len(of_X) and not own.equals(of_X) and own.isin(of_X).all():
+        raise ValueError(f"X and {name} hold the same index labels in different orders. {_SHARE_THE_SHUFFLE}")
+    return block

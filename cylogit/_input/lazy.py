@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cylogit._input.blocks import along, count_rows, map_checked, open_all, plain_block
+from cylogit._input.blocks import along, count_rows, map_checked, open_all, open_blocks, plain_block
 from cylogit._input.schema import Schema, column_labels
 from cylogit._matrix.sharded import Sharded, as_array, compute_all, map_blocks
 
@@ -35,6 +35,19 @@ def mean_of_blocks(function: Callable[..., tuple[float, float]], X: Any, **vecto
     return float(np.average(means, weights=weights / weights.max()))
 
 
+def collect_predictions(function: Callable[..., Any], X: Any, offset: Any, vectors: dict[str, Any]) -> tuple[Any, Any]:
+    """`predict_blocks` and the vectors, in memory. They share a round, as a shuffle's order of rows lasts no longer."""
+    blocks, (offset, *columns) = _side_by_side(X, {"offset": offset} | vectors, trust_partitions=False)
+    lazy = {name: column for name, column in zip(vectors, columns, strict=True) if isinstance(column, Sharded)}
+    predictions, *joined = map(_joined, compute_all(map_checked(_predict, blocks, function, offset), *lazy.values()))
+    return predictions, vectors | dict(zip(lazy, joined, strict=True))
+
+
+def _joined(blocks: list[Any]) -> Any:
+    arrays = [np.asanyarray(block) for block in blocks if len(block)] or [np.asarray(blocks[0])]
+    return (np.ma.concatenate if any(map(np.ma.is_masked, arrays)) else np.concatenate)(arrays)
+
+
 def _predict(block: Any, function: Callable[..., Any], offset: Any) -> Any:
     return function(plain_block(block), offset)
 
@@ -45,7 +58,7 @@ def _score(block: Any, function: Callable[..., tuple[float, float]], *vectors: A
 
 def _side_by_side(X: Any, vectors: dict[str, Any], trust_partitions: bool) -> tuple[Sharded, list[Any]]:
     """X's blocks, and the vectors cut to match. Unknown lengths cost a round, unless the blocks just pair up."""
-    opened = open_all(["X", *vectors], [X, *vectors.values()])
+    opened = open_all(open_blocks(X, "X"), vectors)
     given = vectors | opened
     unknown = [name for name, blocks in opened.items() if not blocks.lengths]
     if unknown and trust_partitions:

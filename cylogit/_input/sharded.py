@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cylogit._input.arrays import is_dask
-from cylogit._input.blocks import along, check_numeric, count_rows, map_checked, open_all, plain_block
+from cylogit._input.blocks import along, check_numeric, count_rows, map_checked, open_all, open_blocks, plain_block
 from cylogit._input.features import check_weightless_rows, learn_features
 from cylogit._input.groups import read_groups
 from cylogit._input.labels import check_class_count, read_labels
@@ -51,8 +51,8 @@ def read_any_training(X: Any, y: Any, **options: Any) -> Training:
         return read_training(X, y, **options)
     check_numeric(X)
     class_weight = options.get("class_weight")
-    given: dict[str, Any] = {"X": X} | {name: options.get(name) for name in VECTORS} | {"y": y}
-    opened = open_all(list(given), list(given.values()))
+    given: dict[str, Any] = {name: options.get(name) for name in VECTORS} | {"y": y}
+    opened = open_all(open_blocks(X, "X"), given)
     given |= zip(opened, keep(*opened.values()), strict=True)
     has_labels = given["trials"] is None
     surveys = {"X": _survey_features} | ({"y": _survey_labels} if has_labels else {})
@@ -178,8 +178,8 @@ def sharded_trials(problem: Problem) -> Sharded:
 
 def read_sharded_groups(groups: Any, X: Sharded) -> tuple[Any, NDArray[Any]]:
     """`read_groups` beside a sharded X. Only the distinct labels of Dask input come to the client."""
-    opened = open_all(["groups"], [groups])
-    if not opened:
+    opened = open_all(X, {"groups": groups})
+    if "groups" not in opened:
         return read_groups(groups, len(X))
     (blocks,) = keep(opened["groups"])
     (found,) = compute_all(map_checked(_survey_groups, blocks))

@@ -1,14 +1,17 @@
 """The exact fit, with its penalty chosen by cross-validation."""
 
+from copy import copy
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from cylogit._grid import make_grid
 from cylogit._input import Training, read_features, read_offset, read_training
-from cylogit._input.arrays import read_numbers
+from cylogit._input.arrays import is_dask, read_numbers
+from cylogit._input.lazy import collect_predictions
 from cylogit._input.parameters import choice, flag, integer, number
-from cylogit._input.schema import some_of
+from cylogit._input.schema import some_of, unnamed
 from cylogit._input.truth import read_truth
 from cylogit._matrix import Floats, Problem
 from cylogit._options import leaves_some_free, read_penalty, read_settings
@@ -17,6 +20,7 @@ from cylogit._reports import bad_values_error, warn_of_failures
 from cylogit._solvers import NonFiniteError, Settings, Solution, solve
 from cylogit._solvers.separation import warn_if_separated
 from cylogit.estimators.base import LinearClassifier
+from cylogit.estimators.blockwise import predict_block
 from cylogit.estimators.compatibility import (
     UNSET,
     check_multi_class,
@@ -258,8 +262,13 @@ class LogisticRegressionCV(LinearClassifier):
         for_scorer = self._route("score", metadata, sample_weight, sample_weight, None)[1]
         if self.scoring in (None, "accuracy") or (self._uses_offset and offset is None):  # it refuses the latter
             return super().score(X, y, sample_weight, offset=offset, trials=trials)
+        if is_dask(X) and (isinstance(scorer, Metric) or hasattr(scorer, "_score_func")):
+            rows = {"y": y, "sample_weight": sample_weight, "trials": trials}
+            rows |= {name: values for name, values in metadata.items() if is_dask(values)}
+            model, scores, rows = self._in_memory(X, offset, rows)
+            return model.score(scores, **metadata | rows)
         if isinstance(scorer, Metric):
-            scores = np.asarray(self.decision_function(X, offset=offset))
+            scores = self.decision_function(X, offset=offset)
             return score_outcomes(scorer, scores, read_truth(y, len(scores), classes, sample_weight, trials), classes)
         if trials is None:
             return float(scorer(ScoredModel().show(coef, intercept, classes, schema, offset), X, y, **for_scorer))
@@ -268,6 +277,14 @@ class LogisticRegressionCV(LinearClassifier):
         held_out = HeldOut(scorer, Problem(X, y, 2, weight, read_offset(offset, len(y))), classes, for_scorer, True)
         fit = np.column_stack([coef, intercept])
         return held_out.call_scorer(np.arange(len(y)), np.ravel(self.C_), np.ravel(self.l1_ratio_)[0], fit[None])[0]
+
+    def _in_memory(self, X: Any, offset: Any, rows: dict[str, Any]) -> tuple[Self, Floats, dict[str, Any]]:
+        """A model that predicts from the scores of a Dask X what this one does from X; those scores; and the rows."""
+        decide = partial(predict_block, self._for_workers(X, offset), "decision_function", {})
+        scores, rows = collect_predictions(decide, X, offset, rows)
+        model, width = copy(self), len(self._coefficients()[0])
+        model._set_fitted(np.eye(width), np.zeros(width), self.classes_, unnamed(width))
+        return model, scores.reshape(-1, width), rows
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the held-out score against C, on `ax` or on new matplotlib axes, and return the axes."""

@@ -3,7 +3,7 @@
 import math
 from functools import cached_property
 
-from cylogit._matrix import Floats
+from cylogit._matrix import Floats, Sharded
 from cylogit._matrix.rowwise import sum_rows, weight_and_count
 from cylogit.inference import profile, sums
 from cylogit.inference.estimate import Estimate
@@ -11,10 +11,12 @@ from cylogit.inference.rows import Rows
 
 
 class Criteria:
-    """Each figure is computed when it is first asked for, from the outcomes and weights alone."""
+    """The figures come from the outcomes and weights alone: on first use, or at once if the rows are Dask's."""
 
     def __init__(self, rows: Rows, fit: Estimate) -> None:
         self._rows, self._fit = rows, fit
+        if isinstance(rows.problem.X, Sharded):  # its cluster may be gone by the time of the first use
+            _ = self._constant, self._null_loss
 
     @cached_property
     def _outcomes(self) -> tuple[Floats, float]:

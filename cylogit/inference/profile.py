@@ -6,7 +6,7 @@ import numpy as np
 
 from cylogit._kernels import exact
 from cylogit._matrix import Floats, Matrix, Problem
-from cylogit._matrix.rowwise import mean_weight, row_weights, sum_rows, times
+from cylogit._matrix.rowwise import log_probabilities, mean_weight, row_weights, sum_rows, times
 from cylogit._matrix.sharded import Sharded, map_blocks, sum_blocks
 from cylogit._solvers.directions import can_move
 from cylogit._warnings import warn_not_converged
@@ -105,7 +105,9 @@ def _upper_end(refit: Refitter, function: Floats, root: Floats, z: float, runawa
 def null_loss(problem: Problem, intercept: bool, class_weights: Floats) -> float:
     """The least loss of a model with the offset and, if the fit has one, an intercept."""
     start = np.log(class_weights[1:] / class_weights[0]) * intercept
-    if not intercept or problem.offset is None:
+    if problem.offset is None:
+        return -float(class_weights @ log_probabilities(start[None], None)[0])
+    if not intercept:
         return sum_rows(sums.intercept_sums, problem, start)[0]
 
     def evaluate(intercepts: Floats) -> tuple[float, Floats]:

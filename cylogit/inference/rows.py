@@ -1,5 +1,6 @@
 """The rows that a result keeps for later questions."""
 
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +28,12 @@ class Rows(NamedTuple):
     witness: tuple[float, Floats] | None  # the loss and gradient at the estimate, if X is the caller's memory
 
     def checked(self, fit: Estimate) -> Problem:
-        """The problem, once X is known to be what was fitted."""
+        """The problem, once X is known to be within reach, and to be what was fitted."""
+        if isinstance(self.problem.y, Sharded) and _is_out_of_reach(self.problem.y):
+            raise RuntimeError(
+                "This call needs the training rows, which stayed on the Dask cluster of the fit. Make it while that "
+                "client is open and active, or fit again."
+            )
         if self.witness is None:
             return self.problem
         loss, gradient = Likelihood(self.problem, self.settings).evaluate(fit.point.theta.ravel())
@@ -42,6 +48,16 @@ class Rows(NamedTuple):
     def checked_likelihood(self, fit: Estimate) -> Likelihood:
         """The likelihood of the `checked` problem."""
         return Likelihood(self.checked(fit), self.settings)
+
+
+def _is_out_of_reach(blocks: Sharded) -> bool:
+    """Whether a cluster was given these blocks to keep, and the active scheduler is not its client."""
+    from dask.base import get_scheduler
+
+    held, distributed = blocks.graph[blocks.keys[0]], sys.modules.get("distributed")
+    if distributed is None or not isinstance(held, distributed.Future):
+        return False
+    return held.key not in getattr(getattr(get_scheduler(), "__self__", None), "futures", ())
 
 
 def add_offsets(given: Any, own: Floats | None, n_rows: int, n_classes: int) -> Floats | None:

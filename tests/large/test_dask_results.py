@@ -1,10 +1,14 @@
 """Predictions, scores and inference on Dask input."""
 
+import pickle
+
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from distributed import Client
 from numpy.testing import assert_allclose, assert_array_equal
 from optimality import make_data
 from scipy import sparse
@@ -132,3 +136,46 @@ def test_logit_names_aliased_and_separating_columns():
         result, expected = cylogit.logit(cut(delicate), cut(y)), cylogit.logit(delicate, y)
     assert (result.aliased, result.separated) == (["x3"], ["x4"])
     assert_allclose(result.se, expected.se, rtol=1e-6)
+
+
+def test_later_edits_to_vectors_in_memory_change_nothing():
+    rows = {"y": y * 1.0, "sample_weight": WEIGHT + 1.0, "offset": X[:, 0] ** 2, "trials": y3 + 1.0}
+    result, expected = cylogit.logit(cut(X), **rows), cylogit.logit(X, **rows)
+    lazy = result.predict(cut(X), offset=rows["offset"])
+    for values in rows.values():
+        values[:300] = 1
+    assert_allclose([result.pseudo_r2, *result.lr_test()], [expected.pseudo_r2, *expected.lr_test()], rtol=1e-6)
+    assert_allclose(result.conf_int(method="profile"), expected.conf_int(method="profile"), rtol=1e-6)
+    assert_allclose(result.marginal_effects().effect, expected.marginal_effects().effect, rtol=1e-6)
+    assert_allclose(lazy.compute(), expected.predict(), rtol=1e-6)
+
+
+@pytest.mark.parametrize("rows", [{}, {"offset": X[:, 0] ** 2, "trials": y3 + 1}], ids=["plain", "offset and trials"])
+def test_a_result_outlives_its_cluster(rows):
+    expected = cylogit.logit(X, y, **rows)
+    local = {"protocol": "tcp://", "host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": "127.0.0.1:0"}
+    with dask.config.set(scheduler=None):
+        with Client(processes=False, n_workers=1, threads_per_worker=1, **local):
+            result = cylogit.logit(cut(X), cut(y), **rows)
+            stored = pickle.dumps(result)
+            assert_allclose(result.predict().compute(), expected.predict(), rtol=1e-7)
+        for late in (result, pickle.loads(stored)):
+            assert str(late) == str(expected)
+            assert_allclose(late.predict(X, offset=rows.get("offset")), expected.predict(), rtol=1e-7)
+            for call in (late.predict, late.marginal_effects):
+                with pytest.raises(RuntimeError, match="needs the training rows"):
+                    call()
+
+
+def test_a_missing_label_in_a_list_of_strings_is_refused():
+    labels = np.array(["no", "yes"])[y].tolist()
+    model = LogisticRegression().fit(cut(X), labels)
+    assert model.score(cut(X), labels) == pytest.approx(model.score(X, labels))
+    labels[3] = np.nan
+    with pytest.raises(ValueError, match="label at row 3 is missing"):
+        model.score(cut(X), labels)
+
+
+def test_the_refusal_of_partial_fit_points_to_fit():
+    with pytest.raises(TypeError, match=r"SGDClassifier\.fit "):
+        cylogit.SGDClassifier().partial_fit(cut(X), y, [0, 1])
