@@ -2,8 +2,8 @@
 
 import re
 import warnings
-from collections.abc import Collection, Mapping
-from functools import cached_property
+from collections.abc import Collection, Mapping, Sequence, Sized
+from functools import cached_property, partial
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -15,9 +15,9 @@ from cylogit._input.features import learn_features
 from cylogit._input.schema import some_of
 from cylogit._matrix import Floats, Matrix
 from cylogit._matrix.rowwise import dense
+from cylogit.inference.expressions import INTEGER, is_plainly_row_by_row, mark_integers, overlooked_names
 
 _DENSE_ENTRIES = 2**24  # a larger design is built sparse if most of its columns are levels
-_NEEDS_INTEGERS = re.compile(r"\bC\(|Categorical|astype|[&|[]")  # levels, bits and indices
 _NOT_ROW_BY_ROW = (
     "A term of the formula depends on the other rows, as x - x.mean() does, so it would mean something else on changed "
     "rows. Use center(x) or scale(x), which keep their training values, or compute the column beforehand."
@@ -33,8 +33,16 @@ def _is_offset(term: Any) -> bool:
     return len(term.factors) == 1 and term.factors[0].expr.startswith("offset(")
 
 
+def _code_of(factors: Any) -> list[Any]:
+    return [factor for factor in factors if factor.eval_method.value == "python"]
+
+
 def _is_plain(expression: str, name: str) -> bool:
-    return expression == name or expression.startswith((f"C({name})", f"C({name},"))
+    return expression == name or _unmarked(expression).startswith((f"C({name})", f"C({name},"))
+
+
+def _unmarked(text: Any) -> str:
+    return str(text).replace(INTEGER, "")
 
 
 def column_names(data: Any) -> list[Any]:
@@ -107,6 +115,8 @@ def _refuse_missing(frame: Any, names: Any) -> None:
 class Formula:
     """A formula applied to its own copy of the training data, ready to encode new rows in the same way."""
 
+    _twins: Sequence[str] = ()  # integer columns that some terms need exact, and others as floats
+
     def __init__(self, text: str, data: Any, scope: Mapping[str, Any]) -> None:
         try:
             import formulaic
@@ -117,32 +127,34 @@ class Formula:
             parsed: Any = formulaic.Formula.from_spec(text, context={"__formulaic_variables_available__": available})
             if not all(isinstance(getattr(parsed, side, None), formulaic.SimpleFormula) for side in ("lhs", "rhs")):
                 raise ValueError(f"A formula has the form 'outcome ~ terms'; got {text!r}.")
-            factors = [factor.expr for side in (parsed.lhs, parsed.rhs) for term in side for factor in term.factors]
-            self._integers = _mentioned(available, " ".join(filter(_NEEDS_INTEGERS.search, factors)))
-            self.data = _copy_columns(data, _mentioned(available, " ".join(factors)), self._integers)
+            factors = [factor for side in (parsed.lhs, parsed.rhs) for term in side for factor in term.factors]
+            self._read_columns(data, available, factors)
             for name in (factor.expr for term in parsed.rhs for factor in term.factors):
                 if name in self.data and self.data[name].dtype.kind in "mM":
                     raise ValueError(f"Column {name!r} holds dates or durations. Turn it into numbers first.")
             required = {self._column_of(variable) for variable in parsed.required_variables}
             _refuse_missing(self.data, required)
-            context = {**scope, "offset": offset}
-            self.outcome, self.y = self._read_outcome(parsed.lhs, data, context)
+            context, frame = {**scope, "offset": offset}, self._with_twins(self.data)
+            self.outcome, self.y = self._read_outcome(parsed.lhs, data, frame, context)
             width = sum(len(self.data[name].cat.categories) for name in self.data.select_dtypes("category"))
             output = "sparse" if width * len(self.data) > _DENSE_ENTRIES and width > 5 * len(parsed.rhs) else "numpy"
-            matrix = parsed.rhs.get_model_matrix(self.data, context=context, na_action="ignore", output=output)
+            matrix = parsed.rhs.get_model_matrix(frame, context=context, na_action="ignore", output=output)
         except formulaic.errors.FormulaicError as error:
-            raise ValueError(f"Cannot apply the formula {text!r}: {error}") from error
+            raise ValueError(f"Cannot apply the formula {text!r}: {_unmarked(error)}") from error
         self._spec = matrix.model_spec
         sources = self._spec.variables_by_source
-        self._context = {name: context[name] for name in {str(used.root) for used in sources.get("context", ())}}
-        used = {self._column_of(variable) for variable in sources.get("data", ())}
+        others = {
+            name for term in parsed.rhs for code in _code_of(term.factors) for name in overlooked_names(code.expr)
+        }
+        used = {self._column_of(variable) for variable in sources.get("data", ())} | others.intersection(self.data)
+        in_scope = {str(variable.root) for variable in sources.get("context", ())} | (others - used) & context.keys()
+        self._context = {name: context[name] for name in in_scope}
         self.data = self.data[[name for name in self.data if name in used]]
         self._dtypes = dict(zip(self.data, self.data.dtypes, strict=True))
         if used - required:
             _refuse_missing(self.data, used)
         self._sort_terms()
         self.X, self.offset = self._split(matrix)
-        self._first_rows = dense(matrix.__wrapped__[: min(len(self.data) // 2, 20)]).copy()
 
     def __getstate__(self) -> dict[str, Any]:
         """Modules that the formula uses, as in ``np.log(x)``, are pickled by name."""
@@ -154,15 +166,33 @@ class Formula:
             state["_context"][name] = import_module(state["_context"][name])
         vars(self).update(state)
 
+    def _read_columns(self, data: Any, available: list[str], factors: list[Any]) -> None:
+        """Copy the columns that the factors name, and point each use of a twin's exact values to them."""
+        names = _mentioned(available, " ".join(factor.expr for factor in factors))
+        code = _code_of(factors)
+        marked = " ".join(mark_integers(f.expr, names) if f in code else f.expr for f in factors)
+        self._integers = [name for name in names if _mentioned([INTEGER + name], marked)]
+        self.data = _copy_columns(data, names, self._integers)
+        self._twins = [name for name in _mentioned(self._integers, marked) if self.data[name].dtype.kind == "i"]
+        for factor in code if self._twins else ():
+            factor.expr = mark_integers(factor.expr, self._twins)
+
+    def _with_twins(self, frame: Any) -> Any:
+        """The frame that the factors read."""
+        if not (twins := [name for name in self._twins if name in frame]):
+            return frame
+        floats = {name: frame[name].astype(float) for name in twins}
+        return frame.assign(**floats, **{INTEGER + name: frame[name] for name in twins})
+
     def _column_of(self, variable: Any) -> str:
         """In ``a.b``, the dot may be part of a column's name or may take an attribute of the column ``a``."""
-        return str(variable if variable in self.data else variable.root)
+        return _unmarked(variable if _unmarked(variable) in self.data else variable.root)
 
-    def _read_outcome(self, side: Any, data: Any, context: Mapping[str, Any]) -> tuple[str, Any]:
-        name = " + ".join(factor.expr for term in side for factor in term.factors)
+    def _read_outcome(self, side: Any, data: Any, frame: Any, context: Mapping[str, Any]) -> tuple[str, Any]:
+        name = _unmarked(" + ".join(factor.expr for term in side for factor in term.factors))
         if name in self.data:
             return name, data[name]
-        values = np.asarray(side.get_model_matrix(self.data, context=context, na_action="ignore", output="numpy"))
+        values = np.asarray(side.get_model_matrix(frame, context=context, na_action="ignore", output="numpy"))
         if values.shape[1] != 1:
             raise ValueError(
                 f"The outcome, {name!r}, must be one column of labels. For counts, name the successes and pass trials=."
@@ -187,7 +217,7 @@ class Formula:
                     self._factors_of.setdefault(name, []).append(factor)
         fitted = [name for name, terms in terms_of.items() if not all(map(_is_offset, terms))]
         self.variables = [name for name in fitted if self._dtypes[name].kind not in "mM"]
-        self.names = [str(self._spec.column_names[j]) for j in self._columns]
+        self.names = [_unmarked(self._spec.column_names[j]) for j in self._columns]
         # The variables that enter in one term alone, as themselves or through C(), and that term's places in X.
         self.own_columns = {
             name: np.searchsorted(self._columns, self._spec.term_indices[term])
@@ -197,6 +227,7 @@ class Formula:
 
     def _variables_of(self, factor: Any) -> list[str]:
         found = {self._column_of(variable) for variable in self._spec.factor_variables.get(factor, ())}
+        found |= overlooked_names(factor.expr) if _code_of([factor]) else set()
         return sorted(filter(self.data.__contains__, found), key=self.data.columns.get_loc)
 
     @property
@@ -224,28 +255,49 @@ class Formula:
 
     @cached_property
     def _is_row_by_row(self) -> bool:
-        """Whether the first training rows get the same values alone as they did among the others."""
-        if not any("(" in name for name in self._spec.column_names):
-            return True
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                alone = self._spec.get_model_matrix(self.data[: len(self._first_rows)], context=self._context)
-        except Exception:  # as with one of the caller's arrays, which fails in the open on other rows too
-            return True
-        return np.allclose(dense(alone.__wrapped__), self._first_rows, rtol=1e-6, atol=1e-12)
+        """Whether the rows that `_telling_rows` picks get the same values alone as they did among the others."""
+        for row in self._telling_rows():
+            twice = self.data.take([row, row]).reset_index(drop=True)  # one row is a special case to many functions
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    X, fixed = self._evaluate(twice)
+            except Exception:  # an array of the caller's fails in the open on other rows too
+                return any(
+                    isinstance(value, Sized) and len(value) == len(self.data) for value in self._context.values()
+                )
+            same = partial(np.allclose, rtol=1e-6, atol=1e-12)
+            if not same(dense(X), dense(self.X[[row]])) or not (self.offset is None or same(fixed, self.offset[row])):
+                return False
+        return True
+
+    def _telling_rows(self) -> set[int]:
+        """For each term in doubt, the last row and those where it or a variable of it is least and greatest."""
+        rows, shadowed = set(), self._context.keys() - {"offset"}
+        for term, places in self._spec.term_indices.items():
+            code = _code_of(term.factors)
+            if not places or all(is_plainly_row_by_row(factor.expr, shadowed) for factor in code):
+                continue
+            encoded: Any = self.offset if _is_offset(term) else dense(self.X[:, [self._columns.index(places[-1])]])
+            variables = [self.data[name] for factor in code for name in self._variables_of(factor)]
+            for values in (encoded, *(values for values in variables if values.dtype != "category")):
+                rows |= {int(values.argmin()), int(values.argmax()), len(values) - 1}
+        return rows
+
+    def _evaluate(self, frame: Any) -> tuple[Any, Floats | None]:
+        return self._split(self._spec.get_model_matrix(self._with_twins(frame), context=self._context))
 
     def _encode(self, frame: Any) -> tuple[Matrix, Floats | None]:
         from formulaic.errors import DataMismatchWarning, FormulaicError
 
         try:
             with warnings.catch_warnings(action="error", category=DataMismatchWarning):
-                X, fixed = self._split(self._spec.get_model_matrix(frame, context=self._context))
+                X, fixed = self._evaluate(frame)
         except (DataMismatchWarning, FormulaicError) as error:
             for name in self.variables:
                 levels = self.levels(name, discrete=False)
                 if levels is not None and len(rows := np.flatnonzero(~frame[name].isin(levels))):
                     raise Schema(1, (name,), {0: tuple(levels)}).level_error(0, frame[name][rows[0]], rows[0]) from None
-            raise ValueError(f"Cannot apply the formula to these rows: {error}") from error
+            raise ValueError(f"Cannot apply the formula to these rows: {_unmarked(error)}") from error
         return learn_features(X)[0], fixed
 
     def encode_with(self, name: str, values: Any) -> Matrix:

@@ -93,6 +93,35 @@ def test_large_integers_do_not_wrap_round():
     assert_allclose(logit("low ~ I(race & 1)", data=frame).coef, logit("low ~ I(race != 2)", data=frame).coef)
 
 
+@pytest.mark.parametrize(
+    ("terms", "small_terms"),
+    [
+        ("I(big ** 3) + I((big > 1.2e9) & (age > 25))", "I(lwt ** 3) + I((lwt > 120) & (age > 25))"),
+        ("I((big ** 3 > 2e27) | (age > 30))", "I((lwt ** 3 > 2e6) | (age > 30))"),
+        ("I(big ** 3 * (1 + (big // 10000000 & 1)))", "I(lwt ** 3 * (1 + lwt % 2))"),
+        ("I(`a größe` ** 3) + C(`a größe` // 1500000000)", "I(lwt ** 3) + I(lwt >= 150)"),
+        ("I(big ** 3) + I(Q('big') // 10000000 & 1)", "I(lwt ** 3) + I(lwt % 2)"),
+        ("I(big ** 3) + I(table[big // 1500000000])", "I(lwt ** 3) + I(lwt >= 150)"),
+        ("scale(big ** 3):C(big // 1500000000)", "scale(lwt ** 3):C(lwt // 150)"),
+        ("I((big ** 3).astype(float))", "I(lwt ** 3)"),
+    ],
+)
+def test_integers_do_not_wrap_round_beside_levels_bits_and_indices(terms, small_terms):
+    table = np.array([2.0, 5.0])  # noqa: F841
+    frame = FRAME.assign(**dict.fromkeys(["big", "a größe"], FRAME.lwt.astype("int64") * 10**7))
+    result, expected = logit(f"low ~ {terms}", data=frame), logit(f"low ~ {small_terms}", data=frame)
+    assert_allclose(result.predict(), expected.predict(), rtol=1e-7)
+    assert_allclose(pickle.loads(pickle.dumps(result)).predict(frame[5:9]), expected.predict()[5:9], rtol=1e-7)
+
+
+def test_a_column_that_is_both_levels_and_a_number_keeps_its_names_and_effects():
+    result = logit("I(race & 1) ~ C(ht) + ht:age", data=FRAME.astype({"ht": int}))
+    assert result.names.tolist() == ["Intercept", "C(ht)[T.1]", "ht:age"]
+    effects, expected = result.marginal_effects(), logit("I(race & 1) ~ C(ht) + ht:age", data=FRAME).marginal_effects()
+    assert effects.term == ["ht[1 vs 0]", "age"]
+    assert_allclose(effects.effect, expected.effect)
+
+
 @pytest.mark.parametrize("form", [pd.DataFrame, pl.DataFrame, pa.table])
 def test_decimals_are_numbers(form):
     data = form({"low": BIRTHS.y, "age": [Decimal(int(age)) for age in FRAME.age]})
@@ -117,6 +146,66 @@ def test_a_term_that_depends_on_other_rows_is_not_recomputed_on_new_ones():
     for call in (lambda: result.predict(FRAME[:5]), result.marginal_effects):
         with pytest.raises(ValueError, match="depends on the other rows"):
             call()
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "I(ftv - ftv.min())",
+        "I(lwt - min(lwt))",
+        "I(ht / ht.max() * age)",
+        "age.cumsum()",
+        "age.cummax()",
+        "I(age - age.iloc[0])",
+        "I(age / age.size)",
+        "lwt.clip(upper=lwt.quantile(0.99))",
+        "I(lwt.shift(1) > 200)",
+        "C(pd.qcut(lwt, 3))",
+        "offset(ftv - ftv.min())",
+        "center(ftv)",
+    ],
+)
+def test_every_kind_of_dependence_on_other_rows_is_refused(term):
+    def center(values):
+        return values - values.min()
+
+    result = logit(f"low ~ {term}", data=FRAME, firth=True)
+    with pytest.raises(ValueError, match="depends on the other rows"):
+        result.predict(FRAME[FRAME.ftv > 0])
+
+
+@pytest.mark.parametrize("entries", [0, 10**6], ids=["sparse", "dense"])
+@pytest.mark.parametrize(
+    "term",
+    [
+        "lwt.clip(upper=150)",
+        "np.tanh(scale(age))",
+        "C(pd.cut(age, [0, 25, 99]))",
+        "offset(np.log1p(ftv))",
+        "cr(age, 3)",
+    ],
+)
+def test_other_functions_predict_new_rows(term, entries, monkeypatch):
+    monkeypatch.setattr(formula, "_DENSE_ENTRIES", entries)
+    frame = FRAME.assign(ward=[f"w{i % 20}" for i in range(189)])
+    result = logit(f"low ~ ward + {term}", data=frame, firth=True)
+    assert_allclose(result.predict(frame[5:9]), result.predict()[5:9])
+
+
+def test_names_before_a_method_are_found():
+    knot = 130  # noqa: F841
+    result = logit("low ~ lwt + I((lwt - knot).clip(0)) + I((age - 20).abs())", data=FRAME)
+    expected = logit("low ~ lwt + np.maximum(lwt - knot, 0) + np.abs(age - 20)", data=FRAME)
+    assert_allclose(result.predict(FRAME[5:9]), expected.predict()[5:9])
+    assert_allclose(result.marginal_effects().effect, expected.marginal_effects().effect)
+
+
+def test_an_array_of_the_callers_leaves_marginal_effects_possible():
+    extra = FRAME.lwt.to_numpy()  # noqa: F841
+    effects = logit("low ~ np.log1p(age) + np.log1p(extra)", data=FRAME).marginal_effects()
+    assert_allclose(
+        effects.effect, logit("low ~ np.log1p(age) + np.log1p(lwt)", data=FRAME).marginal_effects().effect[0]
+    )
 
 
 def test_marginal_effects_do_not_depend_on_how_the_terms_are_written():
