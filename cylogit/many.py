@@ -17,7 +17,7 @@ from cylogit._kernels import exact
 from cylogit._matrix import Csr, Floats, Problem
 from cylogit._matrix.rowwise import take_rows
 from cylogit._solvers import Penalty, Settings, solve
-from cylogit.inference.estimate import estimate
+from cylogit.inference.estimate import MOST_COEFFICIENTS, estimate
 
 Verdict = exact.Verdict
 # In the order of the verdicts.
@@ -27,7 +27,6 @@ _MOST_STEPS = 200
 # Larger problems are solved one at a time, each on all the cores.
 _MOST_VALUES, _MOST_FEATURES = 2**19, 250
 _MOST_DENSIFIED = 2**25  # values of a sparse X
-_MOST_UNPENALISED = 20_000  # features: their covariance takes 3.2 GB
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -108,7 +107,7 @@ def fit_many(
     settings = Settings(fit_intercept, _TOL, n_threads=thread_count(n_jobs))
     batch = read_batch(X, y, groups, sample_weight, drop_first=fit_intercept and isinf(C))
     n_features = batch.X.shape[-1]
-    if isinf(C) and n_features > _MOST_UNPENALISED:
+    if isinf(C) and n_features > MOST_COEFFICIENTS:
         raise ValueError(f"Standard errors of {n_features:,} features need too large a matrix. Pass a finite C.")
     theta, errors = np.full((2, batch.n_fits, n_features + 1), np.nan)  # the intercepts last
     verdicts = np.full(batch.n_fits, Verdict.UNDECIDED, np.int8)

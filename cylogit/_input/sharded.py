@@ -16,13 +16,15 @@ from cylogit._input.schema import Schema
 from cylogit._input.training import (
     Training,
     check_not_empty,
+    class_totals,
+    read_outcomes,
     read_training,
     require_two,
-    shares_of_counts,
+    weigh_rows,
     weight_product,
     without_classes,
 )
-from cylogit._input.vectors import class_factors, read_counts, read_offset, read_vector
+from cylogit._input.vectors import class_factors, read_offset, read_vector
 from cylogit._matrix.forms import Csr, Floats, Matrix, Problem
 from cylogit._matrix.sharded import Each, Sharded, Summary, compute_all, keep, map_blocks
 from cylogit._matrix.sharded_loss import describe_block, join_summaries
@@ -138,10 +140,8 @@ def _weigh_classes(X: Sharded, columns: list[Any], classes: NDArray[Any], class_
 
 def _class_totals(X: Matrix, y: Any, weight: Any, trials: Any, classes: NDArray[Any]) -> Floats:
     n_rows = X.shape[0]
-    weight = read_vector(1 if weight is None else weight, "sample_weight", (n_rows,))
-    if trials is not None:
-        return np.array([weight_product(counts, weight).sum() for counts in read_counts(y, trials, n_rows)[::-1]])
-    return np.bincount(read_labels(y, n_rows, classes)[0].astype(np.intp), weight, len(classes)).astype(float)
+    weight = None if weight is None else read_vector(weight, "sample_weight", (n_rows,))
+    return class_totals(read_outcomes(y, trials, n_rows, classes), weight, len(classes))
 
 
 def _code_block(
@@ -150,15 +150,8 @@ def _code_block(
     """A block's y, weight and offset, as a Problem holds them, and its trials."""
     n_rows, (classes, factors, kept) = X.shape[0], coding
     weight = None if weight is None else read_vector(weight, "sample_weight", (n_rows,))
-    if trials is not None:
-        scale, (of_failure, of_success) = 1.0 if weight is None else weight, (1, 1) if factors is None else factors
-        successes, failures = (weight_product(counts, scale) for counts in read_counts(y, trials, n_rows))
-        y, weight = shares_of_counts(weight_product(successes, of_success), weight_product(failures, of_failure))
-        trials = read_vector(trials, "trials", (n_rows,))
-    else:
-        y = read_labels(y, n_rows, classes)[0]
-        if factors is not None:
-            weight = weight_product(factors.take(y.astype(np.intp)), 1.0 if weight is None else weight)
+    y, weight = weigh_rows(read_outcomes(y, trials, n_rows, classes), weight, factors)
+    trials = None if trials is None else read_vector(trials, "trials", (n_rows,))
     if kept is not None:
         y, offset = without_classes(y, offset, kept)
     return y, weight, read_offset(offset, n_rows, len(classes) if kept is None else int(kept.sum())), trials

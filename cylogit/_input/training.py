@@ -50,18 +50,18 @@ def read_training(
     weight = None if sample_weight is None else read_weights(sample_weight, n_rows)
     is_batch = classes is not None
     if trials is not None:
-        y, weight = _weigh_counts(*read_counts(y, trials, n_rows), weight, class_weight)
-        classes = np.arange(2)
+        y, classes = read_outcomes(y, trials, n_rows), np.arange(2)
     else:
         y, classes = read_labels(y, n_rows, read_classes(classes) if is_batch else None)
         if not is_batch and len(classes) != 2:
             require_two(classes, "y has")
             check_class_count(len(classes), n_rows)
-        if class_weight is not None:
-            codes = y.astype(np.intp)
-            totals = None if is_batch else np.bincount(codes, weight).astype(float)
-            factors = class_factors(class_weight, classes, totals).take(codes)
-            weight = factors if weight is None else weight_product(factors, weight)
+    factors = None
+    if class_weight is not None:
+        factors = class_factors(class_weight, classes, None if is_batch else class_totals(y, weight, len(classes)))
+    y, weight = weigh_rows(y, weight, factors)
+    if trials is not None:
+        require_two(np.flatnonzero([weight_product(1 - y, weight).any(), y.any()]), "the weighted counts have")
     if weight is not None and scan.least_sign(weight) == 0:
         check_weightless_rows(X, weight, schema)
         if not is_batch and trials is None:
@@ -86,8 +86,10 @@ def require_two(classes: NDArray[Any], subject: str) -> None:
         raise ValueError(f"A fit needs at least 2 classes, but {subject} only one class: {some_of(classes.tolist())}.")
 
 
-def weight_product(first: Floats, second: Floats | float) -> Floats:
-    """The product of two weights."""
+def weight_product(first: Floats, second: Floats | None) -> Floats:
+    """The product of two weights, of which None is 1."""
+    if second is None:
+        return first
     with np.errstate(over="ignore"):
         product = first * second
     if np.isnan(scan.least_sign(product)):
@@ -95,16 +97,24 @@ def weight_product(first: Floats, second: Floats | float) -> Floats:
     return product
 
 
-def _weigh_counts(
-    successes: Floats, failures: Floats, weight: Floats | None, class_weight: Any
-) -> tuple[Floats, Floats]:
-    if weight is not None:
-        successes, failures = weight_product(successes, weight), weight_product(failures, weight)
-    if class_weight is not None:
-        factors = class_factors(class_weight, np.arange(2), np.array([failures.sum(), successes.sum()]))
-        successes, failures = weight_product(successes, factors[1]), weight_product(failures, factors[0])
-    require_two(np.flatnonzero([failures.any(), successes.any()]), "the weighted counts have")
-    return shares_of_counts(successes, failures)
+def read_outcomes(y: Any, trials: Any, n_rows: int, classes: Any = None) -> Floats:
+    """Each row's class index; or with trials, a line of the rows' failures and one of their successes."""
+    return read_labels(y, n_rows, classes)[0] if trials is None else np.array(read_counts(y, trials, n_rows)[::-1])
+
+
+def class_totals(outcomes: Floats, weight: Floats | None, n_classes: int) -> Floats:
+    """The sample weight of each class."""
+    if outcomes.ndim == 2:
+        return weight_product(outcomes, weight).sum(axis=1)
+    return np.bincount(outcomes.astype(np.intp), weight, n_classes).astype(float)
+
+
+def weigh_rows(outcomes: Floats, weight: Floats | None, factors: Floats | None) -> tuple[Floats, Floats | None]:
+    """y and its weight as a Problem holds them, from the sample weights and those of the classes."""
+    if outcomes.ndim == 1:
+        return outcomes, weight if factors is None else weight_product(factors.take(outcomes.astype(np.intp)), weight)
+    counts = weight_product(weight_product(outcomes, weight), None if factors is None else factors[:, None])
+    return shares_of_counts(counts[1], counts[0])
 
 
 def shares_of_counts(successes: Floats, failures: Floats) -> tuple[Floats, Floats]:

@@ -31,7 +31,7 @@ def read_truth(y: Any, n_rows: int, classes: NDArray[Any], sample_weight: Any, t
             y, unseen = _renumber(y.astype(np.intp), labels, known, weight)
     elif len(classes) == 2:
         y, trials = shares_of_counts(*read_counts(y, trials, n_rows))
-        weight = trials if weight is None else weight_product(trials, weight)
+        weight = weight_product(trials, weight)
     else:
         raise ValueError(f"trials applies to two classes, but this model has {len(classes)}.")
     if not n_rows or (trials is not None and weight is not None and not weight.any()):

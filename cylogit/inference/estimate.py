@@ -15,6 +15,7 @@ from cylogit._solvers.rank import Factors, clean_product, factorise, factorise_s
 from cylogit.inference import sums
 from cylogit.inference.likelihood import Likelihood, minimise
 
+MOST_COEFFICIENTS = 20_000  # their covariance alone takes 3.2 GB
 _MOST_ROOTS, _MOST_DRIFT = 20, 2.0  # the drift is in a row's log curvature
 _LEAST_WEIGHT = 1e-100
 _NO_PENALTY = Penalty(C=np.inf)

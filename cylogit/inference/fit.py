@@ -15,12 +15,10 @@ from cylogit._matrix import Sharded
 from cylogit._solvers import NonFiniteError, Settings
 from cylogit._warnings import SeparationWarning, warn, warn_not_converged
 from cylogit.inference.covariance import COV_TYPES, robust_root
-from cylogit.inference.estimate import estimate
+from cylogit.inference.estimate import MOST_COEFFICIENTS, estimate
 from cylogit.inference.formula import Formula, column
 from cylogit.inference.result import LogitResult
 from cylogit.inference.rows import Rows, add_offsets, detach
-
-_MOST_COEFFICIENTS = 20_000  # their covariance alone takes 3.2 GB
 
 
 def logit(
@@ -101,10 +99,10 @@ def logit(
         X, y, sample_weight=sample_weight, offset=offset, trials=trials, drop_first=fit_intercept, n_jobs=n_jobs
     )
     n_rows, n_columns = problem.X.shape
-    if (size := (n_columns + fit_intercept) * (len(classes) - 1)) > _MOST_COEFFICIENTS:
+    if (size := (n_columns + fit_intercept) * (len(classes) - 1)) > MOST_COEFFICIENTS:
         raise ValueError(
             f"The model has {size:,} coefficients, and logit, which holds their whole covariance matrix, takes up to "
-            f"{_MOST_COEFFICIENTS:,}. Check for an ID among the columns, or use LogisticRegression."
+            f"{MOST_COEFFICIENTS:,}. Check for an ID among the columns, or use LogisticRegression."
         )
     if formula is not None:
         schema = formula.schema
