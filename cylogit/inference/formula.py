@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections.abc import Collection, Mapping, Sequence, Sized
-from functools import cached_property, partial
+from functools import cached_property
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -115,6 +115,7 @@ def _refuse_missing(frame: Any, names: Any) -> None:
 class Formula:
     """A formula applied to its own copy of the training data, ready to encode new rows in the same way."""
 
+    data: Any
     _twins: Sequence[str] = ()  # integer columns that some terms need exact, and others as floats
 
     def __init__(self, text: str, data: Any, scope: Mapping[str, Any]) -> None:
@@ -265,8 +266,10 @@ class Formula:
                 return any(
                     isinstance(value, Sized) and len(value) == len(self.data) for value in self._context.values()
                 )
-            same = partial(np.allclose, rtol=1e-6, atol=1e-12)
-            if not same(dense(X), dense(self.X[[row]])) or not (self.offset is None or same(fixed, self.offset[row])):
+            alone, among = dense(X)[-1], dense(self.X[[row]])[0]
+            if fixed is not None and self.offset is not None:
+                alone, among = np.append(alone, fixed[-1]), np.append(among, self.offset[row])
+            if not np.allclose(alone, among, rtol=1e-6, atol=1e-12):
                 return False
         return True
 

@@ -102,7 +102,7 @@ def test_large_integers_do_not_wrap_round():
         ("I(`a größe` ** 3) + C(`a größe` // 1500000000)", "I(lwt ** 3) + I(lwt >= 150)"),
         ("I(big ** 3) + I(Q('big') // 10000000 & 1)", "I(lwt ** 3) + I(lwt % 2)"),
         ("I(big ** 3) + I(table[big // 1500000000])", "I(lwt ** 3) + I(lwt >= 150)"),
-        ("scale(big ** 3):C(big // 1500000000)", "scale(lwt ** 3):C(lwt // 150)"),
+        ("scale(big ** 3) * C(big // 1500000000)", "scale(lwt ** 3) * C(lwt // 150)"),
         ("I((big ** 3).astype(float))", "I(lwt ** 3)"),
     ],
 )
