@@ -1,6 +1,7 @@
 """One row in any form, as a matrix: for what the compiled `predict_one` declines, errors included."""
 
 from collections.abc import Mapping
+from dataclasses import fields, is_dataclass
 from numbers import Integral
 from typing import Any
 
@@ -13,10 +14,19 @@ from cylogit._matrix.forms import Csr, Matrix
 
 
 def by_name(row: Any) -> dict[Any, Any] | None:
-    """A named tuple or a pandas Series as a dict; None for any other row."""
+    """A row with named fields as a dict; None for a mapping, which needs no change, and for any other row."""
     if hasattr(row, "_asdict"):
         return row._asdict()
-    return row.to_dict() if hasattr(row, "to_dict") and len(getattr(row, "shape", ())) == 1 else None
+    if isinstance(row, Mapping) or len(getattr(row, "shape", ())) > 1:
+        return None
+    for method in ("to_dict", "asDict"):  # of pandas and Spark
+        if hasattr(row, method):
+            return getattr(row, method)()
+    if hasattr(row, "keys"):  # the rows of database drivers, which iterate over their values
+        return {key: row[key] for key in list(row.keys())}
+    if isinstance(row, np.void | np.ndarray) and row.dtype.names and row.size == 1:
+        return dict(zip(row.dtype.names, row.item(), strict=True))
+    return {field.name: getattr(row, field.name) for field in fields(row)} if is_dataclass(row) else None
 
 
 def read_row(row: Any, schema: Schema, owner_name: str) -> Matrix:

@@ -1,8 +1,11 @@
 """What every fitted model does, on models whose coefficients are set rather than fitted."""
 
 import pickle
+import sqlite3
 from collections import Counter, namedtuple
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import make_dataclass
 
 import numpy as np
 import pandas as pd
@@ -180,6 +183,19 @@ def test_one_row_by_name(n_classes):
     for wrong, message in (({"a": 1, "b": 2}, "- c"), (row | {"d": 0}, "- d"), (row | {"b": None}, "column 'b'")):
         with pytest.raises(ValueError, match=message):
             model.predict_one(wrong)
+
+
+def test_any_row_with_named_fields_goes_by_name():
+    model, row = model_of(2, Schema(3, ("a", "b", "c"))), {"c": 3, "a": 1.5, "b": -2}
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.row_factory = sqlite3.Row
+        fetched, wrong = (database.execute(f"select 3 as c, 1.5 as a, -2 as {name}").fetchone() for name in "bd")
+    records = pd.DataFrame([row]).to_records(index=False)
+    for form in (fetched, records[0], np.asarray(records)[0], make_dataclass("Row", row)(**row)):
+        assert model.predict_one(form) == model.predict_one(row)
+    assert_allclose(model_of(2).predict_one(fetched), model_of(2).predict_one([3, 1.5, -2]))
+    with pytest.raises(ValueError, match="- d"):
+        model.predict_one(wrong)
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
