@@ -246,3 +246,20 @@ def test_the_kernel_finds_aliased_columns_as_logit_does(intercept, monkeypatch):
     assert np.isnan(fits.coef[0]).nonzero()[0].tolist() == [3] * intercept + [5, 6]
     monkeypatch.setattr(many, "_MOST_FEATURES", 0)
     assert_same(fits, fit_many(X, y, fit_intercept=intercept), rtol=1e-7)
+
+
+@pytest.mark.parametrize("dtype", [object, "category", "string"])
+@pytest.mark.parametrize("levels", ["a", "ab", "abcdef"])
+def test_a_missing_category_spoils_only_the_fits_that_use_its_row(levels, dtype):
+    (X,), (y,) = draw(1, 400, 1)
+    whole = pd.DataFrame({"x": X[:, 0], "g": np.resize(list(levels), 400)}).astype({"g": dtype})
+    kept, groups = np.arange(400) != 3, np.arange(400) // 200
+    frame = whole.assign(g=whole.g.where(kept))
+    expected = fit_many(whole[kept], y[kept], groups=groups[kept])
+    assert_allclose(fit_many(frame, y, groups=groups, sample_weight=kept).coef, expected.coef)
+    fits = fit_many(frame, y, groups=groups)
+    assert fits.status.tolist() == ["not finite", "ok"]
+    assert_allclose(fits.coef[1], expected.coef[1])
+    assert fit_many(frame, y, sample_weight=[kept, ~kept]).status.tolist() == ["ok", "not finite"]
+    with pytest.raises(ValueError, match=r"missing value .* row 3, column 'g'"):
+        fit_many(frame, [y, y])

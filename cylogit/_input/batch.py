@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from cylogit._input.arrays import is_missing, masked_entries, read_numbers
 from cylogit._input.features import learn_features
+from cylogit._input.frames import is_frame, learn_frame
 from cylogit._input.groups import read_groups
 from cylogit._input.labels import read_labels
 from cylogit._input.schema import Schema, some_of, unnamed
@@ -35,12 +36,13 @@ class Batch(NamedTuple):
 
 def read_batch(X: Any, y: Any, groups: Any, sample_weight: Any, drop_first: bool) -> Batch:
     """Check what is common to all the fits. What spoils only one is left for its status."""
+    given, gaps = X, list[NDArray[np.bool_]]()
     if isinstance(X, list | tuple) or len(getattr(X, "shape", ())) > 2:
         X = read_numbers(X, "X")
     if isinstance(X, np.ndarray) and X.ndim == 3:
         schema, counts = unnamed(X.shape[2]), {"X": len(X)}
     else:
-        (X, schema), counts = learn_features(X, drop_first), {}
+        (X, schema), counts = learn_frame(X, drop_first, gaps) if is_frame(X) else learn_features(X, drop_first), {}
     n_rows = X.shape[-2]
     if not n_rows or not X.shape[-1]:
         raise ValueError(f"X needs at least one row and one feature; got shape {X.shape}.")
@@ -68,7 +70,13 @@ def read_batch(X: Any, y: Any, groups: Any, sample_weight: Any, drop_first: bool
     n_fits = max(counts.values()) if groups is None else len(groups)
     codes, classes = _read_outcomes(labels.ravel())
     weight = None if weight is None else _read_weights(weight.reshape(-1, n_rows))
-    return Batch(n_fits, X, codes.reshape(-1, n_rows), weight, group_of_row, groups, classes, schema)
+    codes = codes.reshape(-1, n_rows)
+    if gaps:
+        missing = np.any(gaps, axis=0)
+        if groups is None and (weight is None or weight[:, missing].any(axis=1).all()):
+            learn_frame(given, drop_first)  # it spoils every fit, so raise the error that names it
+        codes = np.where(missing, np.nan, codes)  # in y, since a reference level has no column to hold NaN
+    return Batch(n_fits, X, codes, weight, group_of_row, groups, classes, schema)
 
 
 def _read_outcomes(labels: NDArray[Any]) -> tuple[Floats, NDArray[Any]]:

@@ -29,8 +29,11 @@ def is_frame(X: Any) -> bool:
     return hasattr(type(X), "columns")
 
 
-def learn_frame(X: Any, drop_first: bool) -> tuple[Matrix, Schema]:
-    """Read a frame for a fit, and note its columns and their levels."""
+def learn_frame(X: Any, drop_first: bool, gaps: list[NDArray[np.bool_]] | None = None) -> tuple[Matrix, Schema]:
+    """Read a frame for a fit, and note its columns and their levels.
+
+    With `gaps`, a missing category is no error: it is read as the first level, and a mask of its rows joins the list.
+    """
     labels, content = _open(X)
     if len(set(labels)) < len(labels):
         repeated = [label for label, count in Counter(labels).items() if count > 1]
@@ -40,6 +43,10 @@ def learn_frame(X: Any, drop_first: bool) -> tuple[Matrix, Schema]:
     columns = [_read_column(native, repr(labels[j]), False) for j, native in enumerate(content)]
     levels = {j: _levels(column) for j, column in enumerate(columns) if isinstance(column, Numbered)}
     schema = Schema(len(labels), labels, levels, drop_first and bool(levels))
+    for j, column in enumerate(columns):
+        if gaps is not None and isinstance(column, Numbered) and levels[j] and any(map(is_missing, column.values)):
+            gaps.append(_missing_rows(column))
+            columns[j] = column._replace(values=[levels[j][0] if is_missing(v) else v for v in column.values])
     return _encode(columns, schema, len(X)), schema
 
 
@@ -157,18 +164,15 @@ def _places(columns: Sequence[Column], schema: Schema, j: int) -> NDArray[np.int
         number = places.index(None)
         row = int((column.numbers == number).argmax())
         if is_missing(column.values[number]):
-            row, j = min((_first_missing_row(other), k) for k, other in enumerate(columns))
+            row, j = min((int(np.append(_missing_rows(other), True).argmax()), k) for k, other in enumerate(columns))
         raise schema.level_error(j, column.values[number], row)
     return np.array(places, np.int32)
 
 
-def _first_missing_row(column: Column) -> int:
-    """The number of rows, if none is missing."""
+def _missing_rows(column: Column) -> NDArray[np.bool_]:
     if isinstance(column, Numbered):
-        missing = np.fromiter(map(is_missing, column.values), bool)[column.numbers]
-    else:
-        missing = np.isnan(column)
-    return int(np.append(missing, True).argmax())
+        return np.fromiter(map(is_missing, column.values), bool)[column.numbers]
+    return np.isnan(column)
 
 
 def _encode(columns: Sequence[Column], schema: Schema, n_rows: int) -> Matrix:
