@@ -6,12 +6,29 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 INTEGER = "__integer__"  # before a column's name: its exact values, where the plain name gives floats
+FUNCTION = "__function__"  # before a called name: the function, where the plain name is a column or a variable
 
 _FLOATS, _LEVELS, _BITS = range(3)  # what an expression is read as; an index counts as bits
 _TAKES_LEVELS = ("C", "Categorical", "astype", "isin")
 _MAY_NEED_INTEGERS = re.compile(rf"\b({'|'.join(_TAKES_LEVELS)})\(|[&|^[]")
 _USES = re.compile(r"([\w.]+|[)\]`])[(\[]|[^\d\s(]\.[^\W\d]|@")  # calls, indices, attributes and matrix products
 _ROW_BY_ROW = {"I", "C", "offset", "center", "scale", "poly", "bs", "log", "exp", "np.log", "np.exp", "np.sqrt"}
+
+
+def unmarked(text: Any) -> str:
+    """The text as the user wrote it."""
+    return str(text).replace(INTEGER, "").replace(FUNCTION, "")
+
+
+def is_offset(expression: str) -> bool:
+    """Whether it is a call of ``offset``."""
+    return unmarked(expression).startswith("offset(")
+
+
+def plain_variable(expression: str) -> str:
+    """The x of ``C(x)`` or ``C(x, ...)``; any other expression as it is."""
+    match = re.fullmatch(r"C\((\w+)(, .*)?\)", unmarked(expression))
+    return match[1] if match else expression
 
 
 def is_plainly_row_by_row(expression: str, shadowed: Collection[str]) -> bool:
@@ -28,6 +45,15 @@ def mark_integers(expression: str, names: Collection[str]) -> str:
         is_quoted = text[start] in b"`'\""
         if text[start + is_quoted : end - is_quoted].decode() in names:
             text = text[: start + is_quoted] + INTEGER.encode() + text[start + is_quoted :]
+    return text.decode()
+
+
+def mark_functions(expression: str, names: Collection[str]) -> str:
+    """Put FUNCTION before these names wherever they are called."""
+    text, tree = _parse(expression)
+    called = (node.func for node in ast.walk(tree) if isinstance(node, ast.Call) and isinstance(node.func, ast.Name))
+    for start in sorted((name.col_offset for name in called if getattr(name, "id", "") in names), reverse=True):
+        text = text[:start] + FUNCTION.encode() + text[start:]
     return text.decode()
 
 

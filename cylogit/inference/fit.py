@@ -14,9 +14,10 @@ from cylogit._input.vectors import read_vector
 from cylogit._matrix import Sharded
 from cylogit._solvers import NonFiniteError, Settings
 from cylogit._warnings import SeparationWarning, warn, warn_not_converged
+from cylogit.inference.columns import column
 from cylogit.inference.covariance import COV_TYPES, robust_root
 from cylogit.inference.estimate import MOST_COEFFICIENTS, estimate
-from cylogit.inference.formula import Formula, column
+from cylogit.inference.formula import Formula
 from cylogit.inference.result import LogitResult
 from cylogit.inference.rows import Rows, add_offsets, detach
 

@@ -1,8 +1,9 @@
 """R-style formulas, through formulaic."""
 
+import builtins
 import re
 import warnings
-from collections.abc import Collection, Mapping, Sequence, Sized
+from collections.abc import Mapping, Sequence, Sized
 from functools import cached_property
 from importlib import import_module
 from types import ModuleType
@@ -12,10 +13,20 @@ import numpy as np
 
 from cylogit._input import Schema
 from cylogit._input.features import learn_features
-from cylogit._input.schema import some_of
 from cylogit._matrix import Floats, Matrix
 from cylogit._matrix.rowwise import dense
-from cylogit.inference.expressions import INTEGER, is_plainly_row_by_row, mark_integers, overlooked_names
+from cylogit.inference.columns import as_in_training, column, column_labels, copy_columns, refuse_missing
+from cylogit.inference.expressions import (
+    FUNCTION,
+    INTEGER,
+    is_offset,
+    is_plainly_row_by_row,
+    mark_functions,
+    mark_integers,
+    overlooked_names,
+    plain_variable,
+    unmarked,
+)
 
 _DENSE_ENTRIES = 2**24  # a larger design is built sparse if most of its columns are levels
 _NOT_ROW_BY_ROW = (
@@ -30,86 +41,15 @@ def offset(values: Any) -> Any:
 
 
 def _is_offset(term: Any) -> bool:
-    return len(term.factors) == 1 and term.factors[0].expr.startswith("offset(")
+    return len(term.factors) == 1 and is_offset(term.factors[0].expr)
 
 
 def _code_of(factors: Any) -> list[Any]:
     return [factor for factor in factors if factor.eval_method.value == "python"]
 
 
-def _is_plain(expression: str, name: str) -> bool:
-    return expression == name or _unmarked(expression).startswith((f"C({name})", f"C({name},"))
-
-
-def _unmarked(text: Any) -> str:
-    return str(text).replace(INTEGER, "")
-
-
-def column_names(data: Any) -> list[Any]:
-    """The labels of a data frame's columns, or the keys of a dict of columns."""
-    return list(data) if isinstance(data, Mapping) else list(_narwhals(data).columns)
-
-
-def _narwhals(data: Any) -> Any:
-    import narwhals
-
-    try:
-        return narwhals.from_native(data, eager_only=True)
-    except TypeError:
-        raise TypeError(f"data must be a data frame or a dict of columns; got {type(data).__name__}.") from None
-
-
-def column(data: Any, name: str, names: list[Any] | None = None) -> Any:
-    """One column of a data frame or a dict, whose `names` may be known."""
-    if name not in (names := names or column_names(data)):
-        raise ValueError(f"The data have no column {name!r}. Their columns are {some_of(names)}.")
-    return data[name]
-
-
 def _mentioned(names: list[str], text: str) -> list[str]:
     return [name for name in names if name in text and re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text)]
-
-
-def _copy_columns(data: Any, names: list[str], integers: Collection[str]) -> Any:
-    """Columns of any frame as a pandas frame of plain numbers and of categories that all occur.
-
-    All numbers but the `integers` become float64, so that their powers and products cannot wrap round.
-    """
-    import narwhals
-    import pandas
-
-    columns, available = {}, column_names(data)
-    for name in names:
-        values = column(data, name, available)
-        if not isinstance(data, Mapping | pandas.DataFrame):
-            series = narwhals.from_native(values, series_only=True)
-            values = series.to_numpy()
-            if series.dtype == narwhals.Enum:
-                values = pandas.Categorical(values, series.dtype.categories)
-        if not isinstance(values, pandas.Series) or values.dtype == object:
-            values = pandas.Series(values).infer_objects()
-        if values.dtype.kind in "iufb" or pandas.api.types.infer_dtype(values) == "decimal":
-            is_exact = (
-                values.dtype.kind == "b" or (values.dtype.kind in "iu" and name in integers)
-            ) and not values.hasnans
-            exact_type = bool if values.dtype.kind == "b" else np.int64
-            columns[name] = values.to_numpy(exact_type) if is_exact else values.to_numpy(float, na_value=np.nan)
-        elif values.dtype.kind in "mM":
-            columns[name] = values.array
-        else:
-            columns[name] = pandas.Categorical(values).remove_unused_categories()
-    if len({len(values) for values in columns.values()}) > 1:
-        raise ValueError(f"The columns {some_of(names)} must all have the same length.")
-    return pandas.DataFrame(columns, copy=True)
-
-
-def _refuse_missing(frame: Any, names: Any) -> None:
-    rows, places = np.nonzero(frame.isna().to_numpy(bool) & np.array([name in names for name in frame], dtype=bool))
-    if len(rows):
-        raise ValueError(
-            f"The data have a missing value (NaN or null) at row {rows[0]}, column {frame.columns[places[0]]!r}. "
-            "Drop or fill such rows first."
-        )
 
 
 class Formula:
@@ -117,43 +57,46 @@ class Formula:
 
     data: Any
     _twins: Sequence[str] = ()  # integer columns that some terms need exact, and others as floats
+    _texts: Sequence[str] = ()  # text columns, held as categories, that some code reads as text
 
     def __init__(self, text: str, data: Any, scope: Mapping[str, Any]) -> None:
         try:
             import formulaic
         except ImportError as error:
             raise ImportError("Formulas need cylogit's formula extra: pip install formulaic") from error
-        available = [name for name in column_names(data) if isinstance(name, str)]
+        from cylogit.inference.factors import Predictors
+
+        available = list(column_labels(data))
         try:
             parsed: Any = formulaic.Formula.from_spec(text, context={"__formulaic_variables_available__": available})
             if not all(isinstance(getattr(parsed, side, None), formulaic.SimpleFormula) for side in ("lhs", "rhs")):
                 raise ValueError(f"A formula has the form 'outcome ~ terms'; got {text!r}.")
             factors = [factor for side in (parsed.lhs, parsed.rhs) for term in side for factor in term.factors]
             self._read_columns(data, available, factors)
+            context, frame = self._read_scope(scope, factors), self._as_read(self.data)
             for name in (factor.expr for term in parsed.rhs for factor in term.factors):
                 if name in self.data and self.data[name].dtype.kind in "mM":
                     raise ValueError(f"Column {name!r} holds dates or durations. Turn it into numbers first.")
             required = {self._column_of(variable) for variable in parsed.required_variables}
-            _refuse_missing(self.data, required)
-            context, frame = {**scope, "offset": offset}, self._with_twins(self.data)
+            refuse_missing(self.data, required)
             self.outcome, self.y = self._read_outcome(parsed.lhs, data, frame, context)
-            width = sum(len(self.data[name].cat.categories) for name in self.data.select_dtypes("category"))
+            width = sum(self.data[name].nunique() for name in self.data.select_dtypes("category"))
             output = "sparse" if width * len(self.data) > _DENSE_ENTRIES and width > 5 * len(parsed.rhs) else "numpy"
-            matrix = parsed.rhs.get_model_matrix(frame, context=context, na_action="ignore", output=output)
+            matrix: Any = Predictors(frame, context).get_model_matrix(parsed.rhs, na_action="ignore", output=output)
         except formulaic.errors.FormulaicError as error:
-            raise ValueError(f"Cannot apply the formula {text!r}: {_unmarked(error)}") from error
+            raise ValueError(f"Cannot apply the formula {text!r}: {unmarked(error)}") from error
         self._spec = matrix.model_spec
         sources = self._spec.variables_by_source
         others = {
             name for term in parsed.rhs for code in _code_of(term.factors) for name in overlooked_names(code.expr)
         }
         used = {self._column_of(variable) for variable in sources.get("data", ())} | others.intersection(self.data)
-        in_scope = {str(variable.root) for variable in sources.get("context", ())} | (others - used) & context.keys()
-        self._context = {name: context[name] for name in in_scope}
+        in_scope = {str(variable.root) for variable in sources.get("context", ())} | (others - used)
+        self._context = {name: context[name] for name in in_scope & context.keys()}
         self.data = self.data[[name for name in self.data if name in used]]
         self._dtypes = dict(zip(self.data, self.data.dtypes, strict=True))
         if used - required:
-            _refuse_missing(self.data, used)
+            refuse_missing(self.data, used)
         self._sort_terms()
         self.X, self.offset = self._split(matrix)
 
@@ -173,27 +116,47 @@ class Formula:
         code = _code_of(factors)
         marked = " ".join(mark_integers(f.expr, names) if f in code else f.expr for f in factors)
         self._integers = [name for name in names if _mentioned([INTEGER + name], marked)]
-        self.data = _copy_columns(data, names, self._integers)
+        self.data, texts = copy_columns(data, names, self._integers)
+        self._texts = _mentioned(texts, " ".join(f.expr for f in code if plain_variable(f.expr) == f.expr))
         self._twins = [name for name in _mentioned(self._integers, marked) if self.data[name].dtype.kind == "i"]
         for factor in code if self._twins else ():
             factor.expr = mark_integers(factor.expr, self._twins)
 
-    def _with_twins(self, frame: Any) -> Any:
+    def _read_scope(self, scope: Mapping[str, Any], factors: list[Any]) -> dict[str, Any]:
+        """The caller's variables that the factors name. A called name is a function, whatever else has that name."""
+        from cylogit.inference.factors import FUNCTIONS
+
+        names = {name for factor in factors for name in re.findall(r"\w+", factor.expr)}
+        context, hidden = {name: scope[name] for name in names if name in scope}, {}
+        for name in names & {*self.data, *context}:
+            own = context[name] if callable(context.get(name)) else FUNCTIONS.get(name, getattr(builtins, name, None))
+            function = offset if name == "offset" else own
+            if callable(function) and (name in self.data or function is not context[name]):
+                hidden[name] = function
+        for factor in _code_of(factors) if hidden else ():
+            factor.expr = mark_functions(factor.expr, hidden)
+        return {"offset": offset} | context | {FUNCTION + name: function for name, function in hidden.items()}
+
+    def _as_read(self, frame: Any) -> Any:
         """The frame that the factors read."""
-        if not (twins := [name for name in self._twins if name in frame]):
-            return frame
-        floats = {name: frame[name].astype(float) for name in twins}
-        return frame.assign(**floats, **{INTEGER + name: frame[name] for name in twins})
+        changed: dict[str, Any] = {}
+        for name in filter(frame.__contains__, self._twins):
+            changed |= {name: frame[name].astype(float), INTEGER + name: frame[name]}
+        for name in filter(frame.__contains__, self._texts):
+            changed[name] = frame[name].cat.categories.array.take(frame[name].array.codes, allow_fill=True)
+        return frame.assign(**changed) if changed else frame
 
     def _column_of(self, variable: Any) -> str:
         """In ``a.b``, the dot may be part of a column's name or may take an attribute of the column ``a``."""
-        return _unmarked(variable if _unmarked(variable) in self.data else variable.root)
+        return unmarked(variable if unmarked(variable) in self.data else variable.root)
 
     def _read_outcome(self, side: Any, data: Any, frame: Any, context: Mapping[str, Any]) -> tuple[str, Any]:
-        name = _unmarked(" + ".join(factor.expr for term in side for factor in term.factors))
+        from cylogit.inference.factors import Factors
+
+        name = unmarked(" + ".join(factor.expr for term in side for factor in term.factors))
         if name in self.data:
-            return name, data[name]
-        values = np.asarray(side.get_model_matrix(frame, context=context, na_action="ignore", output="numpy"))
+            return name, column(data, name)
+        values = np.asarray(Factors(frame, context).get_model_matrix(side, na_action="ignore", output="numpy"))
         if values.shape[1] != 1:
             raise ValueError(
                 f"The outcome, {name!r}, must be one column of labels. For counts, name the successes and pass trials=."
@@ -218,12 +181,12 @@ class Formula:
                     self._factors_of.setdefault(name, []).append(factor)
         fitted = [name for name, terms in terms_of.items() if not all(map(_is_offset, terms))]
         self.variables = [name for name in fitted if self._dtypes[name].kind not in "mM"]
-        self.names = [_unmarked(self._spec.column_names[j]) for j in self._columns]
+        self.names = [unmarked(self._spec.column_names[j]) for j in self._columns]
         # The variables that enter in one term alone, as themselves or through C(), and that term's places in X.
         self.own_columns = {
             name: np.searchsorted(self._columns, self._spec.term_indices[term])
             for name, (term, *others) in terms_of.items()
-            if not others and len(term.factors) == 1 and _is_plain(term.factors[0].expr, name)
+            if not others and len(term.factors) == 1 and plain_variable(term.factors[0].expr) == name
         }
 
     def _variables_of(self, factor: Any) -> list[str]:
@@ -243,27 +206,28 @@ class Formula:
 
     def encode(self, data: Any) -> tuple[Matrix, Floats | None]:
         """New rows as the model's columns, and the offset that the formula gives them."""
-        frame = _copy_columns(data, list(self.data) or column_names(data)[:1], self._integers)
-        _refuse_missing(frame, self.data)
-        for name in self.data:
-            if (self._dtypes[name] == "category") != (frame[name].dtype == "category") and len(frame):
-                if frame[name].dtype == "category" and frame[name].cat.categories.dtype.kind not in "iufb":
-                    raise ValueError(f"Column {name!r} held numbers in training, but now holds text.")
-                frame[name] = frame[name].astype("category" if frame[name].dtype != "category" else float)
-        if not self._is_row_by_row and not frame.equals(self.data):
+        frame = copy_columns(data, list(self.data) or list(column_labels(data))[:1], self._integers)[0]
+        refuse_missing(frame, self.data)
+        for name, dtype in self._dtypes.items():
+            given = frame[name].dtype
+            if given != dtype or (dtype == "category" and not given.categories.equals(dtype.categories)):
+                frame[name] = as_in_training(frame[name], dtype)
+        if not self._is_row_by_row and not frame.reset_index(drop=True).equals(self.data.reset_index(drop=True)):
             raise ValueError(_NOT_ROW_BY_ROW)
         return self._encode(frame)
 
     @cached_property
     def _is_row_by_row(self) -> bool:
         """Whether the rows that `_telling_rows` picks get the same values alone as they did among the others."""
+        from cylogit.inference.factors import OtherRowsError
+
         for row in self._telling_rows():
             twice = self.data.take([row, row]).reset_index(drop=True)  # one row is a special case to many functions
             try:
                 with warnings.catch_warnings(action="ignore"):
                     X, fixed = self._evaluate(twice)
-            except Exception:  # an array of the caller's fails in the open on other rows too
-                return any(
+            except Exception as error:  # an array of the caller's fails in the open on other rows too
+                return isinstance(error, OtherRowsError) or any(
                     isinstance(value, Sized) and len(value) == len(self.data) for value in self._context.values()
                 )
             alone, among = dense(X)[-1], dense(self.X[[row]])[0]
@@ -287,20 +251,18 @@ class Formula:
         return rows
 
     def _evaluate(self, frame: Any) -> tuple[Any, Floats | None]:
-        return self._split(self._spec.get_model_matrix(self._with_twins(frame), context=self._context))
+        from cylogit.inference.factors import Predictors
+
+        factors = Predictors(self._as_read(frame), self._context, self._spec, frame.index.equals(self.data.index))
+        return self._split(factors.get_model_matrix(self._spec))
 
     def _encode(self, frame: Any) -> tuple[Matrix, Floats | None]:
-        from formulaic.errors import DataMismatchWarning, FormulaicError
+        from formulaic.errors import FormulaicError
 
         try:
-            with warnings.catch_warnings(action="error", category=DataMismatchWarning):
-                X, fixed = self._evaluate(frame)
-        except (DataMismatchWarning, FormulaicError) as error:
-            for name in self.variables:
-                levels = self.levels(name, discrete=False)
-                if levels is not None and len(rows := np.flatnonzero(~frame[name].isin(levels))):
-                    raise Schema(1, (name,), {0: tuple(levels)}).level_error(0, frame[name][rows[0]], rows[0]) from None
-            raise ValueError(f"Cannot apply the formula to these rows: {_unmarked(error)}") from error
+            X, fixed = self._evaluate(frame)
+        except FormulaicError as error:
+            raise ValueError(f"Cannot apply the formula to these rows: {unmarked(error)}") from error
         return learn_features(X)[0], fixed
 
     def encode_with(self, name: str, values: Any) -> Matrix:
@@ -314,11 +276,13 @@ class Formula:
         """The values of a variable that the model treats as categories, or None for a number."""
         dtype = self._dtypes[name]
         if dtype.name == "category":
-            return list(dtype.categories)
+            return list(self.data[name].array.remove_unused_categories().categories)
         states = (self._spec.encoder_state.get(factor.expr, (None, {}))[1] for factor in self._factors_of[name])
         encoded = [set(state["categories"]) for state in states if "categories" in state]
         if not (encoded or discrete or dtype.kind == "b"):
             return None
         distinct = np.unique(self.data[name]).tolist()
-        is_categorical = dtype.kind == "b" or any(categories.issuperset(distinct) for categories in encoded)
+        is_categorical = dtype.kind == "b" or any(
+            categories.issuperset(distinct) or categories.issuperset(map(str, distinct)) for categories in encoded
+        )
         return distinct if is_categorical else [0, 1] if discrete and distinct == [0, 1] else None

@@ -10,8 +10,8 @@ from cylogit._matrix import Floats, Matrix, Problem
 from cylogit._matrix.rowwise import design, sum_rows
 from cylogit._matrix.scores import scores
 from cylogit._solvers.rank import clean_product
+from cylogit.inference.columns import column
 from cylogit.inference.estimate import Estimate
-from cylogit.inference.formula import column
 from cylogit.inference.rows import Rows, add_offsets
 
 
