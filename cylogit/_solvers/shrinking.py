@@ -6,6 +6,7 @@ Beyond a million times its column's spread, a code's size hardly moves the optim
 cancelling. So the fit is made with smaller codes, and that remainder is scaled to give the same margins.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
@@ -83,28 +84,43 @@ def solve(
     """`doubted` is a fit at the first C, if one was finished."""
     shrunk = with_shrunk_codes(problem, codes)
     terms = Terms.of(penalty, problem.X.shape[1], False)
+
+    def objective(fit: Solution) -> float:
+        return float(np.nan_to_num(fit.loss + terms.penalty(fit.coef.T) / C, nan=np.inf, posinf=np.inf))
+
+    def measured(fit: Solution) -> Solution:
+        return fit._replace(loss=sum_rows(_loss, problem, fit))
+
+    def solve_plainly(start: Solution, max_iter: int) -> Solution:
+        limited = settings._replace(max_iter=min(max_iter, settings.max_iter))
+        return measured(next(solve_path(problem, penalty, [C], limited, start, heeds_codes=False)))
+
     for C, model in zip(Cs, solve_path(shrunk, penalty, Cs, settings), strict=True):
-        restored = _restore(shrunk, codes, terms, model)
-        polishing = settings._replace(max_iter=min(POLISHING_STEPS, settings.max_iter))
-        polished = next(solve_path(problem, penalty, [C], polishing, restored, heeds_codes=False))
-        fits = [fit._replace(loss=sum_rows(_loss, problem, fit)) for fit in (restored, polished, doubted) if fit]
-        *objectives, aim = (fit.loss + terms.penalty(fit.coef.T) / C for fit in (*fits, model))
-        best, failure, doubted = fits[np.nanargmin(objectives)], model.failure, None
-        cancels = codes.largest * abs(restored.coef[:, codes.columns]).max() > MOST_CANCELLING
-        if np.nanmin(objectives) > (1 + AGREEMENT) * aim and (polished.failure or cancels):
-            failure = (
-                f"X holds values near {codes.largest:.0e}, too far beyond the rest of their columns for float64 "
-                f"(at positions {codes.columns[:5].tolist()}). If they are codes for missing values, replace them"
-            )
-        suspect = model.suspect or polished.suspect or failure is not None
-        yield best._replace(n_iter=model.n_iter, failure=failure, suspect=suspect)
+        in_reach, in_play = _grams(shrunk, codes, model)
+        restored = measured(_restore(model, codes, terms.take(codes.columns), in_reach, in_play))
+        doubted = doubted and measured(doubted)
+        best = min(filter(None, (restored, solve_plainly(restored, POLISHING_STEPS), doubted)), key=objective)
+        largest = abs(restored.coef[:, codes.columns].T.ravel()[in_play.diagonal() > 0]).max(initial=0)
+        verdict = model
+        if largest * codes.largest > MOST_CANCELLING and objective(best) > (1 + AGREEMENT) * objective(model):
+            verdict = model._replace(failure=_too_large(codes), suspect=True)
+        elif not all(math.isclose(objective(fit), objective(model), rel_tol=AGREEMENT) for fit in (restored, best)):
+            verdict = doubted or solve_plainly(best, settings.max_iter)  # smaller codes made another problem
+            best = min(best, verdict, key=objective)
+        yield verdict._replace(coef=best.coef, intercept=best.intercept, loss=best.loss)
+        doubted = None
 
 
-def _restore(shrunk: Problem, codes: Codes, terms: Terms, model: Solution) -> Solution:
+def _too_large(codes: Codes) -> str:
+    return (
+        f"the columns at positions {codes.columns[:5].tolist()} hold values up to about {codes.largest:.0e}, too far "
+        "beyond their others for float64. If those are codes for missing values, replace them"
+    )
+
+
+def _restore(model: Solution, codes: Codes, own: Terms, in_reach: Floats, in_play: Floats) -> Solution:
     """Coefficients that give the coded rows the same margins on the real codes. A class that only holds the fit back
     goes deeper, so that its loss vanishes and rounding cannot bring it back."""
-    in_reach, in_play = _grams(shrunk, codes, model)
-    own = terms.take(codes.columns)
     coef = model.coef.copy()
     theta = coef[:, codes.columns].T.copy()
     ease = np.ones_like(theta) / codes.ordinary[:, None]

@@ -179,7 +179,7 @@ def _close_gap(
         far.move_anchors(fit.theta, min(best.objective, abs(lower)))
         start, strained = far.project(fit.theta, _ease(tempered, terms, strength, fit.theta), terms)
         best = better(better(best, fit.theta), start)
-        found = Fit(best.theta, best.loss, min(spent, goal.max_steps), fit.status, fit.suspect, fit.ill_scaled)
+        found = Fit(best.theta, best.loss, min(spent, goal.max_steps), fit.status, fit.suspect, ill_scaled=True)
         if best.objective < goal.floor:
             return found._replace(status=CONVERGED, suspect=True)
         gap, is_tight = abs(1 - lower / best.objective), tol <= goal.tol
