@@ -26,6 +26,12 @@ class Codes(NamedTuple):
     largest: float
     shrinkage: float
 
+    def limits(self, n_columns: int) -> Floats:
+        """`ordinary` for all columns."""
+        limits = np.full(n_columns, np.inf)
+        limits[self.columns] = self.ordinary
+        return limits
+
     def far_cells(self, X: Matrix) -> Floats:
         """The coded columns of a block, with their other cells zero."""
         values = _columns(X, self.columns)
@@ -64,8 +70,7 @@ def _count_magnitudes(block: Problem, columns: NDArray[np.intp]) -> NDArray[np.i
 def with_shrunk_codes(problem: Problem, codes: Codes) -> Problem:
     """The same rows on a copy of X whose codes are multiplied by their shrinkage."""
     X: Any = problem.X
-    limits = np.full(X.shape[1], np.inf)
-    limits[codes.columns] = codes.ordinary
+    limits = codes.limits(X.shape[1])
     if not isinstance(X, Sharded):
         return problem._replace(X=_shrunk(X, limits, codes.shrinkage))
     blocks: Any = replace(map_blocks(_shrunk, X, limits, codes.shrinkage), n_columns=X.n_columns)

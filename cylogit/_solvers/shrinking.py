@@ -16,10 +16,9 @@ from cylogit._kernels import exact
 from cylogit._matrix import Csr, Floats, Problem, make_loss
 from cylogit._matrix.codes import LEAST_CODE, Codes, find_codes, with_shrunk_codes
 from cylogit._matrix.rowwise import class_shares, sum_rows, take_rows
-from cylogit._solvers.objective import Fit, Terms, parameters_of
+from cylogit._solvers.objective import TINY, Fit, Terms, parameters_of
 from cylogit._solvers.spec import Penalty, Settings, Solution
 
-TINY = 1e-7  # a coefficient that a code holds down
 N_SAMPLED = 9
 IN_PLAY, IN_REACH = 7, 200  # how far a class's margin may lie below the highest, to have a loss or to hold the fit back
 DEEPER, CLEAR_OF_ROUNDING = 4, 1e-7
@@ -52,7 +51,8 @@ class Search:
             raise CodesFound
 
     def casts_doubt_on(self, fit: Fit, solution: Solution) -> bool:
-        if not (solution.suspect or fit.ill_scaled or self._is_held_down(fit.theta)) or not self.codes:
+        has_sign = solution.suspect or fit.ill_scaled or (not fit.is_sure and self._is_held_down(fit.theta))
+        if not (has_sign and self.codes):
             return False
         # Each column may stand alone, with all classes in play, as is usual. Scaling then hides nothing.
         in_reach = _grams(self.problem, self.codes, solution)[0]
@@ -104,6 +104,8 @@ def solve(
         verdict = model
         if largest * codes.largest > MOST_CANCELLING and objective(best) > (1 + AGREEMENT) * objective(model):
             verdict = model._replace(failure=_too_large(codes), suspect=True)
+            ordinary = restored._replace(coef=restored.coef * (codes.limits(problem.X.shape[1]) == np.inf))
+            best = min(best, solve_plainly(ordinary, POLISHING_STEPS), key=objective)
         elif not all(math.isclose(objective(fit), objective(model), rel_tol=AGREEMENT) for fit in (restored, best)):
             verdict = doubted or solve_plainly(best, settings.max_iter)  # smaller codes made another problem
             best = min(best, verdict, key=objective)
