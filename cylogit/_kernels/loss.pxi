@@ -8,7 +8,7 @@ cdef class Loss(Arena):
     cdef readonly Py_ssize_t width, n_outputs, size
     cdef readonly bint intercept
     cdef public object center, class_totals
-    cdef public bint has_offset
+    cdef public double[::1] curvatures  # of the intercepts at the last evaluation, if a Python subclass knows them
     cdef public double mean_offset
     cdef public double swing  # the largest change in a row's log curvature between the last two evaluations
     cdef public double pass_work, hessian_work
@@ -19,7 +19,7 @@ cdef class Loss(Arena):
 
     cdef set_shape(self, Py_ssize_t n_features, Py_ssize_t n_outputs, bint intercept, Pulse pulse):
         self.width, self.n_outputs, self.intercept, self.pulse = n_features + intercept, n_outputs, intercept, pulse
-        self.size = self.width * n_outputs
+        self.size, self.curvatures = self.width * n_outputs, None
 
     cdef int value_and_gradient(self, const double* theta, double* value, double* gradient) except -1 nogil:
         with gil:
@@ -36,11 +36,25 @@ cdef class Loss(Arena):
         return 1
 
     cdef double intercept_excess(self, const double* gradient, double negligible) noexcept nogil:
-        """A bound on what the intercepts alone could gain from the point last evaluated, or infinity for none known.
+        """A bound on what the intercepts alone could gain from the point last evaluated.
 
-        A model's duality gap prices that by its own curvature, which rows that an offset makes certain may not have.
+        A move of d leaves at least exp(-d) of the curvature, so Newton's estimate holds only for a short one. A model's
+        duality gap prices that gain by its own curvature, which rows that an offset makes certain may not have.
         """
-        return INFINITY if self.has_offset and self.intercept else 0.0
+        cdef Py_ssize_t k, K = self.n_outputs
+        cdef double excess = 0, slope, curvature
+        for k in range(K if self.intercept else 0):
+            slope = fabs(gradient[self.size - K + k])
+            curvature = 1e-300 + self.intercept_curvature(k, slope * max(2, K * slope / negligible))
+            excess += slope * slope / curvature if slope < 0.5 * curvature else 1e200
+        return excess
+
+    cdef double intercept_curvature(self, Py_ssize_t k, double enough) noexcept nogil:
+        """At the last evaluation, or any part of it that is enough."""
+        return INFINITY if self.curvatures is None else self.curvatures[k]
+
+    def intercept_curvatures(self):
+        return np.array([self.intercept_curvature(k, INFINITY) for k in range(self.n_outputs)])
 
     cpdef double work_of_hessian(self, double draws) noexcept:
         return self.hessian_work

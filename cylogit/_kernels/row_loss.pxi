@@ -68,19 +68,14 @@ cdef class RowLoss(Loss):
         value[0], self.swing = tally.loss, log1p(tally.swing)
         return 0
 
-    cdef double intercept_excess(self, const double* gradient, double negligible) noexcept nogil:
-        """A move of d leaves at least exp(-d) of the curvature, so Newton's estimate holds only for a short one."""
-        cdef Py_ssize_t i, k, K = self.n_outputs
-        cdef double excess = 0, slope, curvature, enough
-        for k in range(K if self.intercept else 0):
-            slope, curvature = fabs(gradient[self.size - K + k]), 1e-300
-            enough = slope * max(2, K * slope / negligible)
-            for i in range(self.rows.count):
-                curvature += own_curvature(&self.rows, i, k)
-                if curvature > enough:
-                    break
-            excess += slope * slope / curvature if slope < 0.5 * curvature else 1e200
-        return excess
+    cdef double intercept_curvature(self, Py_ssize_t k, double enough) noexcept nogil:
+        cdef Py_ssize_t i
+        cdef double curvature = 0
+        for i in range(self.rows.count):
+            curvature += own_curvature(&self.rows, i, k)
+            if curvature > enough:
+                break
+        return curvature
 
     cdef double sampling_work(self, double draws) noexcept nogil:
         return (2 * self.pass_work + 1.5 * self.rows.count * pair_count(self.n_outputs)

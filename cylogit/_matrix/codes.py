@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from cylogit._matrix.forms import Csr, Floats, Matrix, Problem
 from cylogit._matrix.mapped import PIECE, is_mapped, on_disk
 from cylogit._matrix.rowwise import dense, design, sum_rows
-from cylogit._matrix.sharded import Sharded, compute_all, map_blocks
-from cylogit._matrix.sharded_loss import AnyLoss, column_moments, describe_block, join_summaries
+from cylogit._matrix.sharded import Sharded, map_blocks
+from cylogit._matrix.sharded_loss import AnyLoss, column_moments, summarised
 
 LEAST_CODE = 1e6
 MOST_PARAMETERS = 1000  # of the coded columns
@@ -74,8 +74,7 @@ def with_shrunk_codes(problem: Problem, codes: Codes) -> Problem:
     if not isinstance(X, Sharded):
         return problem._replace(X=_shrunk(X, limits, codes.shrinkage))
     blocks: Any = replace(map_blocks(_shrunk, X, limits, codes.shrinkage), n_columns=X.n_columns)
-    (summaries,) = compute_all(map_blocks(describe_block, problem._replace(X=blocks)))
-    return problem._replace(X=replace(blocks, summary=join_summaries(summaries, X.shape[1])))
+    return summarised(problem._replace(X=blocks))
 
 
 def _shrunk(X: Matrix, limits: Floats, shrinkage: float) -> Matrix:

@@ -1,6 +1,7 @@
 """The loss of sharded rows. Each block runs the kernels of rows in memory, on one thread, and returns sums."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import accumulate
 from typing import Any, TypeAlias
 
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from cylogit._kernels import exact
 from cylogit._matrix.forms import Csr, Floats, Matrix, Problem
 from cylogit._matrix.losses import Tempers, make_row_loss, shifted, with_tempers
-from cylogit._matrix.rowwise import take_rows
+from cylogit._matrix.rowwise import mean_weight, take_rows
 from cylogit._matrix.sharded import Each, Sharded, Summary, compute_all, join_blocks, map_blocks, sum_blocks
 
 # Work is in rough CPU cycles.
@@ -41,7 +42,6 @@ class ShardedLoss(exact.Loss):
         super().__init__(len(center), problem.n_outputs, intercept, heartbeat)
         self.problem, self.summary, self.center, self.tempers = problem, summary, center, tempers
         self.class_totals, self.mean_offset = summary.class_totals, summary.mean_offset
-        self.has_offset = problem.offset is not None or tempers is not None
         self.n_rows = int(summary.class_rows.sum())
         self.firsts = [0, *accumulate(summary.block_rows[:-1])]  # the number of each block's first row
         self._view = (intercept, center if center.any() else None, features)
@@ -79,7 +79,9 @@ class ShardedLoss(exact.Loss):
         """The loss and its gradient."""
         theta = theta.copy()
         is_first = self._theta is None
-        value, gradient, swings, *hessian = self.add_up(_evaluate, theta, self._theta, self.is_eager and self._is_far)
+        value, gradient, self.curvatures, swings, *hessian = self.add_up(
+            _evaluate, theta, self._theta, self.is_eager and self._is_far
+        )
         self._theta, self._hessian, self._moments = theta, hessian[0] if hessian else None, None
         self.swing = max(swings)
         # Near the optimum, as after a start on a sample, the Hessian in hand will do for the next step too.
@@ -90,6 +92,10 @@ class ShardedLoss(exact.Loss):
         """The gradients at several points, side by side."""
         return self.add_up(_gradients, thetas)
 
+    def add_up_at_last_point(self, function: Callable[..., Any]) -> Any:
+        """`add_up`, for a function of the rows' curvatures at the last evaluation."""
+        return self.add_up(_at_point, self._theta, function)
+
     def hessian(self, theta: Floats) -> Floats:
         if self._hessian is not None and self._theta is not None and np.array_equal(theta, self._theta):
             return self._hessian
@@ -98,7 +104,7 @@ class ShardedLoss(exact.Loss):
     def moments(self, squared: bool) -> Floats:
         """As for rows in memory. One round brings both kinds."""
         if self._moments is None:
-            self._moments = self.add_up(_moments, self._theta)
+            self._moments = self.add_up_at_last_point(_moments)
         return self._moments[squared]
 
     def on_sample(self, n_rows: float, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -128,6 +134,26 @@ def make_loss(
     return make_row_loss(problem, fit_intercept, n_threads, heartbeat, center)
 
 
+def with_plain_weights(problem: Problem) -> tuple[Problem, float]:
+    """The problem with its weights divided by a unit, which is 1 unless squared gradients would underflow or overflow."""
+    X: Any = problem.X
+    if problem.weight is None:
+        return problem, 1.0
+    unit = float(mean_weight(problem) if isinstance(X, Sharded) else problem.weight.max())
+    if 1e-50 < unit < 1e50:
+        return problem, 1.0
+    if not isinstance(X, Sharded):
+        return problem._replace(weight=problem.weight / unit), unit
+    return summarised(problem._replace(weight=map_blocks(np.divide, problem.weight, unit))), unit  # type: ignore[arg-type]
+
+
+def summarised(problem: Problem) -> Problem:
+    """A sharded problem whose blocks have changed, with a new summary."""
+    X: Any = problem.X
+    (summaries,) = compute_all(map_blocks(describe_block, problem))
+    return problem._replace(X=replace(X, summary=join_summaries(summaries, X.shape[1])))
+
+
 def column_moments(loss: AnyLoss) -> tuple[Floats, Floats]:
     """The weighted sums of each column of X - center, and of its squares."""
     if isinstance(loss, ShardedLoss):
@@ -155,7 +181,7 @@ def _on_block(
 def _evaluate(loss: exact.RowLoss, theta: Floats, before: Floats | None, with_hessian: bool) -> tuple[Any, ...]:
     if before is not None:
         loss.evaluate(before)  # leaves each row's curvature, from which the swing is measured
-    sums = (*loss.evaluate(theta), [loss.swing])
+    sums = (*loss.evaluate(theta), loss.intercept_curvatures(), [loss.swing])
     return (*sums, loss.hessian(None)) if with_hessian else sums
 
 
@@ -167,8 +193,12 @@ def _hessian(loss: exact.RowLoss, theta: Floats) -> Floats:
     return loss.hessian(theta)
 
 
-def _moments(loss: exact.RowLoss, theta: Floats) -> tuple[Floats, Floats]:
+def _at_point(loss: exact.RowLoss, theta: Floats, function: Callable[..., Any]) -> Any:
     loss.evaluate(theta)
+    return function(loss)
+
+
+def _moments(loss: exact.RowLoss) -> tuple[Floats, Floats]:
     return loss.moments(False), loss.moments(True)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from cylogit._kernels import exact
 from cylogit._matrix import Csr, Floats, Problem, ShardedLoss, compressed, make_loss
+from cylogit._matrix.sharded_loss import with_plain_weights
 from cylogit._solvers import (
     crowded,
     dual,
@@ -66,10 +67,10 @@ def solve_path(
     heeds_codes: bool = True,
 ) -> Iterator[Solution]:
     """Minimise the objective at each C in turn, each from the solutions before it."""
-    if isinstance(problem.weight, np.ndarray) and not 1e-50 < (unit := float(problem.weight.max())) < 1e50:
-        # Squared gradients would underflow or overflow. Only C times the weight counts.
+    problem, unit = with_plain_weights(problem)
+    if unit != 1:  # only C times the weight counts
         Cs = [max(float(C) * unit, 1e-300) for C in Cs]
-        for scaled in solve_path(problem._replace(weight=problem.weight / unit), penalty, Cs, settings, start):
+        for scaled in solve_path(problem, penalty, Cs, settings, start):
             yield scaled._replace(loss=scaled.loss * unit)
         return
     loss = make_loss(problem, settings.fit_intercept, settings.n_threads, settings.heartbeat)
@@ -148,19 +149,32 @@ def _suits_hessian(loss: exact.Loss) -> bool:
 
 
 def null_C(problem: Problem, penalty: Penalty, settings: Settings) -> float:
-    """The largest C at which a pure lasso leaves every penalised coefficient at zero; infinite if none ever moves."""
+    """The largest C at which a pure lasso holds all penalised coefficients as near zero as they may be; or infinity."""
     loss = make_loss(problem, settings.fit_intercept, settings.n_threads, settings.heartbeat)
     terms = Terms.of(penalty._replace(l1_ratio=1.0), loss.width, loss.intercept)
     assert terms.lasso is not None
     theta, _ = loss.null_model()
-    if problem.offset is not None or penalty.factor is not None or terms.clip(theta.copy())[: len(loss.center)].any():
-        null = solve(problem, penalty._replace(C=1e-200, l1_ratio=1.0), settings._replace(tol=1e-14))
+    nearest = terms.clip(np.zeros((loss.width, 1)))[: len(loss.center), 0]
+    if problem.offset is not None or penalty.factor is not None or nearest.any():
+        held = _held_at(nearest, penalty._replace(C=1e-200, l1_ratio=1.0))
+        null = solve(problem, held, settings._replace(tol=1e-14))
         theta = parameters_of(loss, null.coef, null.intercept)
     gradient = loss.evaluate(theta)[1]
     if not np.isfinite(gradient).all():
         raise _not_finite()
     strongest = working_set.Pulls(terms, loss.n_outputs)(gradient)[0, terms.lasso > 0].max(initial=0)
     return 1 / float(strongest) if strongest > 0 else math.inf
+
+
+def _held_at(nearest: Floats, penalty: Penalty) -> Penalty:
+    """Fix the penalised coefficients that a bound keeps off zero, since a huge penalty on them would drown the loss."""
+    if not nearest.any():
+        return penalty
+    factor = np.ones(len(nearest)) if penalty.factor is None else penalty.factor
+    is_held = (nearest != 0) & (factor > 0)
+    lower = np.where(is_held, nearest, -np.inf if penalty.lower is None else penalty.lower)
+    upper = np.where(is_held, nearest, np.inf if penalty.upper is None else penalty.upper)
+    return penalty._replace(factor=factor * ~is_held, lower=lower, upper=upper)
 
 
 def _solution(fit: Fit, loss: exact.Loss, terms: Terms) -> Solution:

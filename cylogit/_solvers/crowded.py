@@ -23,6 +23,10 @@ def solve(
     return working_set.solve(loss, terms, strengths, start, goal, if_crowded=None if has_rare_columns else _descend)
 
 
+def new_minimiser(loss: exact.Loss, terms: Terms) -> Minimiser:
+    return Minimiser(exact.ProximalQuasiNewton, loss, terms, preconditioner.Sketch(loss), limited_memory.DOUBT)
+
+
 def _least_rate(terms: Terms) -> float:
     assert terms.lasso is not None
     return LEAST_RATE if (10 * terms.ridge >= terms.lasso).all() else LEAST_RATE_OF_A_LASSO
@@ -32,8 +36,7 @@ def _descend(
     loss: exact.RowLoss, terms: Terms, strengths: Sequence[float], start: Floats | None, goal: Goal
 ) -> Iterator[Fit]:
     """A working set takes over for good unless a duality gap closes in time."""
-    rows = compressed(loss)
-    minimiser = Minimiser(exact.ProximalQuasiNewton, rows, terms, preconditioner.Sketch(rows), limited_memory.DOUBT)
+    minimiser = new_minimiser(compressed(loss), terms)
     minimiser.newton.least_rate = _least_rate(terms)
     trail = Trail(start, keeps_signs=True)
     for position, strength in enumerate(strengths):

@@ -6,19 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from cylogit._matrix import Floats, Problem, Sharded, make_loss
+from cylogit._matrix import Floats, Problem, make_loss
 from cylogit._solvers.choose import solve
 from cylogit._solvers.descent import penalty_of, soft_threshold
 from cylogit._solvers.objective import parameters_of
-from cylogit._solvers.sharded_working_set import LARGEST_SHARDED_SET
 from cylogit._solvers.spec import Penalty, Settings, Solution
 
 
 def near_optimum(problem: Problem, l1: float, l2: float, settings: Settings, start: Solution, slack: float) -> Solution:
     """`start`, if the summed loss plus l1 * |w| + l2 / 2 * w^2 is within a relative `slack` of its least value there;
     or else the exact fit. Either way, `failure` and `suspect` are those of the exact fit, if it was needed."""
-    if l1 and isinstance(problem.X, Sharded) and start.coef.size > LARGEST_SHARDED_SET:  # which it might refuse
-        return start
     with np.errstate(all="ignore"):
         value, gap = _value_and_gap(make_loss(problem, settings.fit_intercept, settings.n_threads), l1, l2, start)
     if gap <= slack * (value - gap):
@@ -39,7 +36,9 @@ def _value_and_gap(loss: Any, l1: float, l2: float, point: Solution) -> tuple[fl
     if not l2:
         return value + penalty, math.inf
     pulls, on_intercepts = gradient[: len(weights)], gradient[len(weights) :]
-    # Where these slopes are small beside the loss, the best intercepts are much less than 1 away.
+    # While these slopes are small beside their curvatures, the best intercepts are less than 1 away.
+    if (abs(on_intercepts) > 0.5 * loss.intercept_curvatures()).any():
+        return value + penalty, math.inf
     gap = penalty + float(np.einsum("jk,jk", pulls, weights) + np.abs(on_intercepts).sum())
     if l1:
         soft_threshold(pulls, l1)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from cylogit._kernels import exact
-from cylogit._matrix import Floats
+from cylogit._matrix import AnyLoss, Floats, ShardedLoss
 from cylogit._solvers import full_hessian, preconditioner, working_set
 from cylogit._solvers.objective import CONVERGED, NOT_FINITE, Algorithm, Fit, Goal, Minimiser, Terms, Trail
 
@@ -42,9 +42,10 @@ def solve(
             and fit.n_steps < goal.max_steps
             and (fallback is full_hessian.solve or fit.status != CONVERGED)
         ):
-            yield from fallback(loss, terms, strengths[position:], fit.theta, goal)
+            for later in fallback(loss, terms, strengths[position:], fit.theta, goal):
+                yield _checked(later, loss, goal)
             return
-        yield fit._replace(suspect=fit.suspect or (goal.floor > 0 and _has_certain_rows(loss)))
+        yield _checked(fit, loss, goal)
         trail.add(strength, fit.theta)
 
 
@@ -54,9 +55,13 @@ def _solve_on_columns(
     return working_set.solve(loss, terms._replace(lasso=np.zeros(loss.width)), strengths, start, goal)
 
 
-def _has_certain_rows(loss: exact.Loss) -> bool:
-    """Long steps can carry separated rows so far that the loop no longer sees them move. Sharded rows are
-    out of sight, so they may be."""
-    if not isinstance(loss, exact.RowLoss):
-        return True
-    return bool((loss.row_curvatures() < CERTAIN * (1 if loss.weight is None else loss.weight)).any())
+def _checked(fit: Fit, loss: AnyLoss, goal: Goal) -> Fit:
+    """Long steps can carry separated rows so far that the loop no longer sees them move."""
+    if fit.suspect or goal.floor == 0:
+        return fit
+    n_certain = loss.add_up_at_last_point(_count_certain) if isinstance(loss, ShardedLoss) else _count_certain(loss)
+    return fit._replace(suspect=n_certain > 0)
+
+
+def _count_certain(loss: exact.RowLoss) -> int:
+    return int(np.count_nonzero(loss.row_curvatures() < CERTAIN * (1 if loss.weight is None else loss.weight)))

@@ -71,6 +71,13 @@ class Terms(NamedTuple):
         squares = 0.5 * np.einsum("j,jk,jk->", self.ridge, theta, theta)
         return float(squares if self.lasso is None else squares + np.einsum("j,jk->", self.lasso, np.abs(theta)))
 
+    def rests(self, theta: Floats) -> NDArray[np.bool_]:
+        """Which parameters are held at zero or on a bound."""
+        rests = np.zeros(theta.shape, bool) if self.lasso is None else (theta == 0) & (self.lasso > 0)[:, None]
+        if self.lower is not None and self.upper is not None:
+            rests |= (theta == self.lower[:, None]) | (theta == self.upper[:, None])
+        return rests
+
     def clip(self, theta: Floats) -> Floats:
         if self.lower is not None and self.upper is not None:
             np.clip(theta, self.lower.reshape(len(theta), -1), self.upper.reshape(len(theta), -1), out=theta)

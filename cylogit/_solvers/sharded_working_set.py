@@ -8,11 +8,15 @@ from numpy.typing import NDArray
 
 from cylogit._kernels import exact
 from cylogit._matrix import Floats
-from cylogit._solvers import working_set
-from cylogit._solvers.objective import Fit, Goal, Minimiser, Terms
+from cylogit._solvers import crowded, working_set
+from cylogit._solvers.objective import Fit, Goal, Minimiser, Terms, Trail
 from cylogit._solvers.working_set import FIRST_FEATURES, Pulls, WorkingSet
 
 LARGEST_SHARDED_SET = 6000  # parameters: each block then returns a Hessian of 288 MB
+
+
+class SetTooLarge(Exception):
+    """Stops the working set."""
 
 
 class ShardedWorkingSet(WorkingSet):
@@ -52,12 +56,20 @@ class ShardedWorkingSet(WorkingSet):
 
     def add(self, features: NDArray[np.intp]) -> None:
         if (len(self.rows) + len(features)) * self.whole.n_outputs > LARGEST_SHARDED_SET:
-            raise ValueError(
-                f"On Dask input, a lasso or bounds can leave at most {LARGEST_SHARDED_SET:,} coefficients nonzero, and "
-                "this fit needs more. Lower C, use ridge or SGDClassifier, or fit from a memory map."
-            )
+            raise SetTooLarge
         super().add(features)
 
 
 def solve(loss: Any, terms: Terms, strengths: Sequence[float], start: Floats | None, goal: Goal) -> Iterator[Fit]:
-    return working_set.solve(loss, terms, strengths, start, goal, ShardedWorkingSet)
+    """L-BFGS takes over from a set that outgrows its Hessian."""
+    done = 0
+    try:
+        for fit in working_set.solve(loss, terms, strengths, start, goal, ShardedWorkingSet):
+            yield fit
+            start, done = fit.theta, done + 1
+    except SetTooLarge:
+        minimiser, trail = crowded.new_minimiser(loss, terms), Trail(start, keeps_signs=True)
+        for strength in strengths[done:]:
+            fit = minimiser.minimise(strength, trail.predict(strength), goal)
+            yield fit
+            trail.add(strength, fit.theta)

@@ -125,11 +125,7 @@ def _restore(model: Solution, codes: Codes, own: Terms, in_reach: Floats, in_pla
     goes deeper, so that its loss vanishes and rounding cannot bring it back."""
     coef = model.coef.copy()
     theta = coef[:, codes.columns].T.copy()
-    ease = np.ones_like(theta) / codes.ordinary[:, None]
-    if own.lasso is not None:
-        ease[(theta == 0) & (own.lasso > 0)[:, None]] = 0
-    if own.lower is not None and own.upper is not None:
-        ease[(theta == own.lower[:, None]) | (theta == own.upper[:, None])] = 0
+    ease = ~own.rests(theta) / codes.ordinary[:, None]
     first = min(max(DEEPER * codes.shrinkage, CLEAR_OF_ROUNDING), 1)
     for gram, factor in ((in_reach, first), (in_play, codes.shrinkage / first)):
         basis = _row_space(gram)

@@ -160,10 +160,13 @@ def _polish(algorithm: Algorithm, loss: AnyLoss, terms: Terms, strength: float, 
 def _close_gap(
     algorithm: Algorithm, far: FarRows, terms: Terms, strength: float, start: Floats | None, goal: Goal
 ) -> Fit:
-    def better(point: Point, theta: Floats) -> Point:
+    def measured(theta: Floats) -> Point:
         value = far.whole.evaluate(theta)[0]
-        objective = value + strength * terms.penalty(theta)
-        return Point(objective, value, theta) if objective < point.objective else point
+        return Point(value + strength * terms.penalty(theta), value, theta)
+
+    def better(point: Point, theta: Floats) -> Point:
+        other = measured(theta)
+        return other if other.objective < point.objective else point
 
     null = terms.clip(far.whole.null_model()[0])
     best = better(Point(math.inf, math.inf, null), null)
@@ -179,7 +182,13 @@ def _close_gap(
             return fit
         lower = tempered.evaluate(fit.theta)[0] - constant + strength * terms.penalty(fit.theta)
         far.move_anchors(fit.theta, min(best.objective, abs(lower)))
-        start, strained = far.project(fit.theta, _ease(tempered, terms, strength, fit.theta), terms)
+        ease, rests = 1 / (tempered.moments(True) + strength * terms.ridge[:, None] + 1e-300), terms.rests(fit.theta)
+        start, strained = far.project(fit.theta, ease * ~rests, terms)
+        if rests.any() and measured(start).objective > (1 + max(tol, 1e-13)) * lower:
+            # Parameters leave zero or a bound only if no others can do their work.
+            loose, loose_strained = far.project(fit.theta, ease * np.where(rests, 1e-8, 1), terms)
+            if (1 + 0.1 * max(tol, 1e-12)) * measured(loose).objective < measured(start).objective:
+                start, strained = loose, loose_strained
         best = better(better(best, fit.theta), start)
         is_in_doubt = (
             fit.ill_scaled or exact.has_tiny(fit.theta, TINY) or (far.temper * far.lengths).max() > LONGEST_SURE
@@ -197,13 +206,3 @@ def _close_gap(
         far.raise_tempers(start, strained)
         tol = min(0.01 * tol, gap**2)
         tol = tol if tol > 100 * goal.tol else 0.3 * goal.tol
-
-
-def _ease(tempered: AnyLoss, terms: Terms, strength: float, theta: Floats) -> Floats:
-    """The inverse of each parameter's curvature. One that rests at zero or on a bound moves only if no other can."""
-    ease = 1 / (tempered.moments(True) + strength * terms.ridge[:, None] + 1e-300)
-    if terms.lasso is not None:
-        ease[(theta == 0) & (terms.lasso > 0)[:, None]] *= 1e-8
-    if terms.lower is not None and terms.upper is not None:
-        ease[(theta == terms.lower[:, None]) | (theta == terms.upper[:, None])] *= 1e-8
-    return ease

@@ -30,7 +30,8 @@ class Pulls:
         self.n_outputs, self.up = n_outputs, 1 / (terms.lasso + 1e-100)
         self.down = self.up
         if terms.lower is not None and terms.upper is not None:
-            self.up, self.down = self.up * (terms.upper > 0), self.up * (terms.lower < 0)
+            nearest = np.clip(0, terms.lower, terms.upper)
+            self.up, self.down = self.up * (terms.upper > nearest), self.up * (terms.lower < nearest)
 
     def ignore(self, rows: NDArray[Any]) -> None:
         self.up[rows] = self.down[rows] = 0
