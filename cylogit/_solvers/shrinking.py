@@ -6,7 +6,6 @@ Beyond a million times its column's spread, a code's size hardly moves the optim
 cancelling. So the fit is made with smaller codes, and that remainder is scaled to give the same margins.
 """
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
@@ -23,7 +22,7 @@ N_SAMPLED = 9
 IN_PLAY, IN_REACH = 7, 200  # how far a class's margin may lie below the highest, to have a loss or to hold the fit back
 DEEPER, CLEAR_OF_ROUNDING = 4, 1e-7
 POLISHING_STEPS = 30
-AGREEMENT = 1e-5  # of the two objectives: shrinking alone parts them by up to about 1e-6
+AGREEMENT = 1e-5  # of the two objectives: shrinking alone can lower the minimum by about 1e-6
 MOST_CANCELLING = 1e13  # a code times its coefficient: its rounding error then changes a probability
 
 
@@ -106,7 +105,7 @@ def solve(
             verdict = model._replace(failure=_too_large(codes), suspect=True)
             ordinary = restored._replace(coef=restored.coef * (codes.limits(problem.X.shape[1]) == np.inf))
             best = min(best, solve_plainly(ordinary, POLISHING_STEPS), key=objective)
-        elif not all(math.isclose(objective(fit), objective(model), rel_tol=AGREEMENT) for fit in (restored, best)):
+        elif objective(restored) > (1 + AGREEMENT) * min(objective(model), objective(best)):
             verdict = doubted or solve_plainly(best, settings.max_iter)  # smaller codes made another problem
             best = min(best, verdict, key=objective)
         yield verdict._replace(coef=best.coef, intercept=best.intercept, loss=best.loss)

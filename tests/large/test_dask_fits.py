@@ -1,5 +1,7 @@
 """A fit on Dask input gives the model of the same rows in memory."""
 
+from unittest import mock
+
 import dask
 import dask.array as da
 import dask.dataframe as dd
@@ -10,10 +12,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from optimality import assert_optimal, make_data
 from scipy import sparse
 from sharding import assert_same_optimum, counted_rounds, cut, hide_lengths, nothing_computed
+from solver_cases import make_case
 
 import cylogit
 from cylogit import LogisticRegression, SGDClassifier
-from cylogit._solvers import sharded_working_set
+from cylogit._solvers import crowded, sharded_working_set
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 
@@ -136,6 +139,54 @@ def test_far_outliers(far):
     assert_same_optimum(LogisticRegression().fit(cut(wild), cut(y)), LogisticRegression().fit(wild, y), wild, y)
 
 
+def assert_as_in_memory(case, lazy_X):
+    found = LogisticRegression(**case.options).fit(lazy_X, case.y, **case.by_row)
+    values = [case.objective().value(model.coef_, model.intercept_) for model in (found, case.fit(tol=1e-9))]
+    assert found.converged_
+    assert values[0] == pytest.approx(values[1], rel=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("penalty", ["ridge", "net"])
+@pytest.mark.parametrize(("shape", "n_classes"), [((2000, 8, 1), 2), ((600, 60, 1), 3)], ids=str)
+def test_two_far_cells(shape, n_classes, penalty, seed):
+    case = make_case(shape, penalty, n_classes, seed)
+    case.X[case.rng.choice(len(case.y), 2), [0, 1]] = 1e12
+    assert_as_in_memory(case, cut(case.X, 500))
+
+
+@pytest.mark.parametrize(("shape", "penalty"), [((400, 60, 1), "ridge"), ((400, 1500, 0.01), "lasso")], ids=str)
+def test_far_rows_among_weightless_ones_in_blocks_of_mixed_forms(shape, penalty):
+    case = make_case(shape, penalty, 3)
+    case.by_row = {"sample_weight": WEIGHT * (np.arange(400) != 90), "offset": case.rng.normal(size=(400, 3))}
+    case.X[np.flatnonzero(case.by_row["sample_weight"])[[3, 100, 200, -1]]] *= 1e11
+    assert_as_in_memory(
+        case, cut(case.X).map_blocks(lambda block: sparse.csr_array(block) if len(block) > 95 else block)
+    )
+
+
+@pytest.mark.parametrize("form", [None, sparse.csr_array], ids=["dense", "csr"])
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_a_code_shared_by_columns(n_classes, form):
+    case = make_case((400, 8, 1), "net", n_classes)
+    case.X[::7, :3] = 1e11
+    assert_as_in_memory(case, cut(case.X, form=form))
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_extreme_weights(unit):
+    found = LogisticRegression(C=1 / unit, tol=1e-13).fit(cut(X), cut(y), cut(WEIGHT * unit))
+    assert_allclose(found.coef_, LogisticRegression().fit(X, y, WEIGHT).coef_, atol=1e-6)
+
+
+def test_many_free_coefficients_are_not_taken_for_separation():
+    levels = sparse.csr_array(sparse.eye_array(4100))[np.arange(16_400) % 4100]
+    labels = np.arange(16_400) // 4100 > np.arange(16_400) % 2
+    lazy = da.from_array(levels, chunks=(8200, 4100), asarray=False)
+    model = LogisticRegression(C=np.inf, fit_intercept=False).fit(lazy, labels)
+    assert_allclose(model.predict_proba(levels[:2])[:, 1], [0.75, 0.5], atol=1e-4)
+
+
 @pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize("form", [None, sparse.csr_array], ids=["dense", "csr"])
 @pytest.mark.parametrize("options", [{"C": 0.1}, {"C": 0.3, "l1_ratio": 1}], ids=str)
@@ -146,15 +197,16 @@ def test_wide(n_classes, form, options):
     assert_same_optimum(model, LogisticRegression(tol=1e-10, **options).fit(wide, labels), wide, labels)
 
 
-def test_a_working_set_sheds_features_before_it_gives_up(monkeypatch):
+@pytest.mark.parametrize("room", [15, -40])
+def test_a_working_set_sheds_features_and_then_gives_way(monkeypatch, room):
     wide, labels = make_data(n=200, p=4200)
     exact = LogisticRegression(C=0.2, l1_ratio=1, tol=1e-10).fit(wide, labels)
-    monkeypatch.setattr(sharded_working_set, "LARGEST_SHARDED_SET", np.count_nonzero(exact.coef_) + 15)
-    model = LogisticRegression(C=0.2, l1_ratio=1).fit(cut(wide, (120, 80)), labels)
+    monkeypatch.setattr(sharded_working_set, "LARGEST_SHARDED_SET", np.count_nonzero(exact.coef_) + room)
+    with mock.patch.object(crowded, "new_minimiser", wraps=crowded.new_minimiser) as descent:
+        model = LogisticRegression(C=0.2, l1_ratio=1).fit(cut(wide, (120, 80)), labels)
+    assert descent.called == (room < 0)
     assert_same_optimum(model, exact, wide, labels)
-    monkeypatch.setattr(sharded_working_set, "LARGEST_SHARDED_SET", 20)
-    with pytest.raises(ValueError, match="at most 20 coefficients"):
-        model.fit(cut(wide, (120, 80)), labels)
+    assert_array_equal(model.coef_ == 0, exact.coef_ == 0)
 
 
 @pytest.mark.parametrize(("p", "l1_ratio"), [(3, 0.0), (3, 1.0), (4200, 1.0)])

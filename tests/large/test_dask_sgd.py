@@ -46,6 +46,14 @@ def test_blocks_sorted_by_class_end_near_the_optimum(form, penalty):
     assert_allclose(model.coef_, exact.coef_, atol=1e-3)
 
 
+def test_a_wide_lasso_is_checked_too():
+    wide, labels = make_data(n=300, p=6100)
+    model = SGDClassifier(penalty="l1", alpha=0.05, random_state=0).fit(cut(wide, 150), labels)
+    exact = LogisticRegression(C=1 / 15, l1_ratio=1).fit(wide, labels)
+    found, least = (fit.log_loss(wide, labels) + 0.05 * abs(fit.coef_).sum() for fit in (model, exact))
+    assert found < 1.01 * least
+
+
 def test_sgd_says_what_is_wrong():
     with pytest.raises(ValueError, match="row 123, column 2"):
         SGDClassifier().fit(cut(np.where(X[123, 2] == X, np.nan, X)), y)

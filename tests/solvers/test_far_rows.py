@@ -80,3 +80,11 @@ def test_large_columns_do_not_make_far_rows():
     case.X[11] *= 1e5
     rows, lengths = longest_rows(make_loss(Problem(case.X, case.y * 1.0), True, 1), np.zeros((61, 1)), 5)
     assert rows[lengths > far_rows.LEAST_LENGTH].tolist() == [7, 11]
+
+
+@pytest.mark.parametrize("size", [1e9, 1e12])
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_lasso_keeps_its_zeros(seed, n_classes, size):
+    coef = with_far_rows(make_case("wide", "lasso", n_classes, seed), size).fit().coef_
+    assert np.count_nonzero(coef) == np.count_nonzero(abs(coef) > 1e-8) < 100
