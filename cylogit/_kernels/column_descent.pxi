@@ -70,11 +70,11 @@ cdef class ColumnDescent(Proximal):
             self.total_curvature[k] = sum_of(self.own + k * self.pitch, self.n_rows) + 1e-300
         self.list_candidates()
         run_parts(moments_task, <void*> self, MOST_PARTS, self.sweep.threads_for(self.sweep_work))
-        self.exact = True
+        self.exact, self.stiffest = True, 0
         for i in range(self.n_candidates):
             if not isfinite(self.diagonal[self.candidates[i]]):
                 return NOT_FINITE
-            self.has_huge_column |= self.diagonal[self.candidates[i]] * self.n_rows > 1e12 * self.total_curvature[0]
+            self.stiffest = max(self.stiffest, self.diagonal[self.candidates[i]])
         return CONVERGED
 
     cdef void curvature_part(self, Py_ssize_t part) noexcept nogil:

@@ -97,13 +97,3 @@ cdef double null_parameters(const double* totals, Py_ssize_t n_outputs, bint int
         for k in range(n_outputs):
             intercepts[k] = log(totals[k] / total)
     return loss
-
-
-def has_tiny(const double[:, ::1] values, double size):
-    """Whether some value is smaller than that, but not zero."""
-    cdef Py_ssize_t i
-    cdef const double* flat = &values[0, 0]
-    cdef int found = 0
-    for i in range(values.shape[0] * values.shape[1]):
-        found |= (fabs(flat[i]) < size) & (flat[i] != 0)
-    return found != 0

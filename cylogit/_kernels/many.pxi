@@ -101,7 +101,7 @@ cdef class SmallFitter(Arena):
         if self.newton.run(self.theta, problems.tol, problems.max_steps, INFINITY, floor) != CONVERGED:
             return UNDECIDED
         if problems.penalised:
-            return FITTED
+            return UNDECIDED if self.newton.suspect or self.newton.ill_scaled else FITTED
         if self.newton.objective < floor:
             return SEPARATED
         return UNDECIDED if self.newton.suspect else self.find_errors(errors)

@@ -35,7 +35,7 @@ cdef class Model(Arena):
     cdef double noise  # a gain too small to follow a flat direction for
     cdef double overweight  # the log of how many times over the model may count a row that matters
     cdef bint damped  # the last step's length along some flat direction was set by the damping, and not by the data
-    cdef bint has_huge_column  # for a model that might not notice such a direction
+    cdef double stiffest  # the largest curvature of one parameter, at the last refresh
     cdef double doubt  # how many times the true excess may exceed the model's estimate
 
     cdef set_up(self, Loss loss, ridge):
@@ -75,6 +75,10 @@ cdef class Model(Arena):
         """A fresh estimate of the Hessian has served badly: spend more on the next, if that is possible."""
         return False
 
+    cdef bint is_near_singular(self) noexcept nogil:
+        """Whether it may be, for all that the model knows."""
+        return True
+
     cdef double duality_gap(self, const double* theta, const double* gradient, double loss) noexcept nogil:
         """A true bound on the excess, where the model offers one."""
         return INFINITY
@@ -112,10 +116,15 @@ cdef class HessianModel(Model):
         cdef Py_ssize_t j
         cdef double draws = self.draws * (0.25 if self.rough else 1)
         self.exact = self.loss.fill_hessian(theta, self.hessian, draws, self.caution)
+        self.stiffest = 0
         for j in range(self.size):
             if not isfinite(self.hessian[j * (self.size + 1)]):
                 return NOT_FINITE
+            self.stiffest = max(self.stiffest, self.hessian[j * (self.size + 1)])
         return CONVERGED
+
+    cdef bint is_near_singular(self) noexcept nogil:
+        return self.iterative or self.cholesky.least_pivot < 1e-12
 
     cdef bint sharpen(self) noexcept nogil:
         self.draws *= 6

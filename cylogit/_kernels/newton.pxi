@@ -11,6 +11,7 @@ cdef const double USUAL_TOL = 0.3 * 1e-6  # as they ask it
 cdef const double ROUNDING = 1e-13  # the relative change in the objective that may be noise
 cdef const double NOISY = 1e-10  # the same where large columns cancel in the margins
 cdef const double DAMPED_DOUBT = 300  # a damped step may cover only a small part of the way
+cdef const double STIFF = 1e9  # a parameter's curvature over the objective, from which it can drown that of others
 cdef const int MOST_RESTLESS = 14  # steps; their leaps add up to a margin of 250, past outliers of 1e100
 cdef const int MOST_BLOCKED = 30
 cdef const int MOST_VETOES = 300
@@ -108,6 +109,7 @@ cdef class Newton(Arena):
 
     cdef int begin(self, double* theta, double tol, double ceiling) except -1 nogil:
         self.n_steps = self.suspect = self.certified = self.restless = 0
+        self.ill_scaled = False
         # The move from an earlier solution says something only if that one was itself calm.
         self.staleness = self.model.drift if self.model.built and not self.model.rough else INFINITY
         self.tol, self.model.rough = tol, tol > ROUGH
@@ -243,7 +245,7 @@ cdef class Newton(Arena):
         cdef double slope = 0, moved
         self.model.noise, self.model.damped = 1e-10 * self.objective, False
         self.model.find_step(theta, self.gradient, self.tol * self.objective / self.model.doubt, self.step)
-        self.ill_scaled |= self.model.damped or self.model.has_huge_column
+        self.ill_scaled |= self.model.stiffest > STIFF * self.objective and self.model.is_near_singular()
         if not lasso:
             slope = dot(self.gradient, self.step, self.size)
         for j in range(self.size if lasso else 0):

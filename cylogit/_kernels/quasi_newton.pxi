@@ -136,8 +136,10 @@ cdef class LowRankQuasiNewton(QuasiNewton):
             self.means, self.scales, self.features, self.basis, self.gains = self.sketch(
                 np.asarray(<double[:self.loss.width, :self.loss.n_outputs]> <double*> self.terms.ridge))
             self.gathered = np.empty((2, self.basis.shape[1]))
-            if not np.isfinite(self.means).all() or not (np.asarray(self.scales) > 0).all():
+            least = np.min(self.scales)
+            if not (np.isfinite(self.means).all() and least > 0):
                 return NOT_FINITE
+            self.stiffest = min(1 / least, 1e150) ** 2
         self.patience, self.caution = 2 * self.patience, 0
         if not self.is_due:  # the pairs have led nowhere
             return self.resume()

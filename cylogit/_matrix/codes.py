@@ -6,15 +6,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cylogit._kernels import exact
 from cylogit._matrix.forms import Csr, Floats, Matrix, Problem
 from cylogit._matrix.mapped import PIECE, is_mapped, on_disk
-from cylogit._matrix.rowwise import dense, design, sum_rows
+from cylogit._matrix.rowwise import dense, design, sum_rows, take_rows
 from cylogit._matrix.sharded import Sharded, map_blocks
-from cylogit._matrix.sharded_loss import AnyLoss, column_moments, summarised
+from cylogit._matrix.sharded_loss import ShardedLoss, make_loss, summarised
 
 LEAST_CODE = 1e6
 MOST_PARAMETERS = 1000  # of the coded columns
-BINS = 4.0 ** np.arange(-30, 256)  # the upper edges of magnitudes
+N_SAMPLED = 64  # rows
+BINS: Floats = np.ldexp(1.0, np.arange(-60, 512, 2))  # the upper edges of magnitudes
 # These count bins: the gap below a code; the same for the code that calls for shrinking; what is left of that; and
 # how much smaller other codes may be, to shrink with it.
 LEAST_GAP, HARMFUL_GAP, SHRUNK_GAP, SAME_SIZE = 3, 9, 8, 6
@@ -38,14 +40,15 @@ class Codes(NamedTuple):
         return values * (abs(values) > self.ordinary)
 
 
-def find_codes(problem: Problem, loss: AnyLoss) -> Codes | None:
-    """It takes one pass, and one more over any columns of large values."""
-    least_weight = 1e-3 * loss.class_totals.sum() / loss.n_rows
-    large = np.flatnonzero(column_moments(loss)[1] > least_weight * LEAST_CODE**2)
-    if not 0 < len(large) * loss.n_outputs <= MOST_PARAMETERS:
+def find_codes(problem: Problem, n_threads: int) -> Codes | None:
+    """The largest harmful codes, and others of about their size. Most data takes one pass to clear."""
+    loss = make_loss(problem, False, n_threads)
+    is_large, is_uneven = loss.add_up(_screen) if isinstance(loss, ShardedLoss) else _screen(loss)
+    columns = np.flatnonzero(is_large if is_large.sum() * loss.n_outputs <= MOST_PARAMETERS else is_uneven)
+    if not is_uneven.any() or len(columns) * loss.n_outputs > MOST_PARAMETERS:
         return None
     found = []
-    for column, counts in zip(large, sum_rows(_count_magnitudes, problem, large), strict=True):
+    for column, counts in zip(columns, sum_rows(_count_magnitudes, problem, columns), strict=True):
         used = np.flatnonzero(counts)
         gaps = np.diff(used) * (BINS[used[1:]] > LEAST_CODE)
         if gaps.max(initial=0) > LEAST_GAP:
@@ -57,7 +60,21 @@ def find_codes(problem: Problem, loss: AnyLoss) -> Codes | None:
     return Codes(columns, BINS[ordinary], BINS[tops.max()], 4.0 ** (SHRUNK_GAP - (tops - ordinary).max()))
 
 
-def _columns(X: Matrix, columns: NDArray[np.intp]) -> Floats:
+def _screen(loss: exact.RowLoss) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """The columns with large values, and those of them where a sample of rows falls short of the whole, as it does of
+    rare codes, or holds very different values, or only one."""
+    squares = loss.diagonal() / loss.class_totals.sum()
+    is_large = squares * loss.n_rows > LEAST_CODE**2
+    is_uneven = is_large.copy()
+    if is_large.any():
+        rows = np.arange(0, loss.n_rows, 1 + loss.n_rows // N_SAMPLED)
+        sample = abs(_columns(take_rows(loss.X, rows if loss.chosen is None else loss.chosen[rows]), is_large))
+        top, least = sample.max(axis=0), sample.min(axis=0, where=sample > 0, initial=np.inf)
+        is_uneven[is_large] = (top < np.sqrt(squares[is_large]) / 3) | (least * 4.0**HARMFUL_GAP < top) | (least == top)
+    return is_large, is_uneven
+
+
+def _columns(X: Matrix, columns: NDArray[Any]) -> Floats:
     return dense(design(X, np.zeros(X.shape[1]), False, columns))
 
 

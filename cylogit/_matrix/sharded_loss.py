@@ -135,7 +135,7 @@ def make_loss(
 
 
 def with_plain_weights(problem: Problem) -> tuple[Problem, float]:
-    """The problem with its weights divided by a unit, which is 1 unless squared gradients would underflow or overflow."""
+    """The weights are divided by a unit, which is 1 unless squared gradients would underflow or overflow."""
     X: Any = problem.X
     if problem.weight is None:
         return problem, 1.0

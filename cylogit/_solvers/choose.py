@@ -66,7 +66,10 @@ def solve_path(
     start: Solution | None = None,
     heeds_codes: bool = True,
 ) -> Iterator[Solution]:
-    """Minimise the objective at each C in turn, each from the solutions before it."""
+    """Minimise the objective at each C in turn, each from the solutions before it.
+
+    Without `heeds_codes` it never turns to `shrinking`, which calls it so.
+    """
     problem, unit = with_plain_weights(problem)
     if unit != 1:  # only C times the weight counts
         Cs = [max(float(C) * unit, 1e-300) for C in Cs]

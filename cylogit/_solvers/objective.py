@@ -14,7 +14,6 @@ from cylogit._solvers.spec import Penalty
 
 CONVERGED, OUT_OF_STEPS, STALLED, NOT_FINITE, UNDERFLOW, BAD_START = map(int, exact.Status)
 SAFETY = exact.SAFETY
-TINY = 1e-7  # a coefficient that huge values in its column may be holding down
 
 
 class Fit(NamedTuple):
@@ -24,7 +23,6 @@ class Fit(NamedTuple):
     status: int
     suspect: bool = False
     ill_scaled: bool = False  # rounding may have hidden some direction from the solver
-    is_sure: bool = False  # it has not, although X holds far rows
 
 
 class Goal(NamedTuple):

@@ -8,22 +8,23 @@ cancelling. So the fit is made with smaller codes, and that remainder is scaled 
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 
-from cylogit._kernels import exact
-from cylogit._matrix import Csr, Floats, Problem, make_loss
-from cylogit._matrix.codes import LEAST_CODE, Codes, find_codes, with_shrunk_codes
+from cylogit._matrix import Floats, Problem, make_loss
+from cylogit._matrix.codes import Codes, find_codes, with_shrunk_codes
 from cylogit._matrix.rowwise import class_shares, sum_rows, take_rows
-from cylogit._solvers.objective import TINY, Fit, Terms, parameters_of
+from cylogit._solvers.objective import Fit, Terms, parameters_of
 from cylogit._solvers.spec import Penalty, Settings, Solution
 
-N_SAMPLED = 9
 IN_PLAY, IN_REACH = 7, 200  # how far a class's margin may lie below the highest, to have a loss or to hold the fit back
-DEEPER, CLEAR_OF_ROUNDING = 4, 1e-7
+DEEPER, CLEAR_OF_ROUNDING = 4, 1e-7  # the least factors, on margins and on coefficients, for the latter
 POLISHING_STEPS = 30
 AGREEMENT = 1e-5  # of the two objectives: shrinking alone can lower the minimum by about 1e-6
 MOST_CANCELLING = 1e13  # a code times its coefficient: its rounding error then changes a probability
+
+PathSolver: TypeAlias = Callable[..., Iterator[Solution]]
 
 
 class CodesFound(Exception):
@@ -38,41 +39,26 @@ class Search:
 
     @cached_property
     def codes(self) -> Codes | None:
-        X = self.problem.X
-        if not self.is_wanted or (
-            isinstance(X, Csr) and max(X.data.max(initial=0), -X.data.min(initial=0)) < LEAST_CODE
-        ):
-            return None
-        return find_codes(self.problem, make_loss(self.problem, False, self.n_threads))
+        return find_codes(self.problem, self.n_threads) if self.is_wanted else None
 
     def stop_if_found(self) -> None:
         if self.codes:
             raise CodesFound
 
     def casts_doubt_on(self, fit: Fit, solution: Solution) -> bool:
-        has_sign = solution.suspect or fit.ill_scaled or (not fit.is_sure and self._is_held_down(fit.theta))
-        if not (has_sign and self.codes):
+        if not ((solution.suspect or fit.ill_scaled) and self.codes):
             return False
+        if solution.suspect:
+            return True
         # Each column may stand alone, with all classes in play, as is usual. Scaling then hides nothing.
         in_reach = _grams(self.problem, self.codes, solution)[0]
         n_parameters = in_reach.diagonal().astype(bool).sum() if len(solution.coef) == 1 else len(in_reach)
         n_shifts = 0 if len(solution.coef) == 1 else len(self.codes.columns)
-        return bool(solution.suspect or len(_row_space(in_reach)) < n_parameters - n_shifts)
-
-    def _is_held_down(self, theta: Floats) -> bool:
-        """Whether some coefficient is tiny, and a few rows do not show that its column is large throughout."""
-        X, coef = self.problem.X, theta[: self.problem.X.shape[1]]
-        if not exact.has_tiny(coef, TINY):
-            return False
-        if not isinstance(X, np.ndarray):
-            return True
-        columns, outputs = ((coef != 0) & (abs(coef) < TINY)).nonzero()
-        sample = abs(X[:: 1 + len(X) // N_SAMPLED].take(columns, axis=1).astype(float))
-        return bool(((sample.min(axis=0) * abs(coef[columns, outputs]) < 10 * TINY) | (np.ptp(sample, 0) == 0)).any())
+        return bool(len(_row_space(in_reach)) < n_parameters - n_shifts)
 
 
 def solve(
-    solve_path: Callable[..., Iterator[Solution]],
+    solve_path: PathSolver,
     problem: Problem,
     codes: Codes,
     penalty: Penalty,
@@ -82,34 +68,48 @@ def solve(
 ) -> Iterator[Solution]:
     """`doubted` is a fit at the first C, if one was finished."""
     shrunk = with_shrunk_codes(problem, codes)
+    for C, model in zip(Cs, solve_path(shrunk, penalty, Cs, settings), strict=True):
+        grams = _grams(shrunk, codes, model)
+        yield _on_real_codes(solve_path, problem, codes, penalty._replace(C=C), settings, model, grams, doubted)
+        doubted = None
+
+
+def _on_real_codes(
+    solve_path: PathSolver,
+    problem: Problem,
+    codes: Codes,
+    penalty: Penalty,
+    settings: Settings,
+    model: Solution,
+    grams: tuple[Floats, Floats],
+    doubted: Solution | None,
+) -> Solution:
+    """The best point that the fit on smaller codes leads to. It is the optimum if the two objectives agree."""
     terms = Terms.of(penalty, problem.X.shape[1], False)
 
     def objective(fit: Solution) -> float:
-        return float(np.nan_to_num(fit.loss + terms.penalty(fit.coef.T) / C, nan=np.inf, posinf=np.inf))
+        return float(np.nan_to_num(fit.loss + terms.penalty(fit.coef.T) / penalty.C, nan=np.inf, posinf=np.inf))
 
     def measured(fit: Solution) -> Solution:
         return fit._replace(loss=sum_rows(_loss, problem, fit))
 
     def solve_plainly(start: Solution, max_iter: int) -> Solution:
         limited = settings._replace(max_iter=min(max_iter, settings.max_iter))
-        return measured(next(solve_path(problem, penalty, [C], limited, start, heeds_codes=False)))
+        return measured(next(solve_path(problem, penalty, [penalty.C], limited, start, heeds_codes=False)))
 
-    for C, model in zip(Cs, solve_path(shrunk, penalty, Cs, settings), strict=True):
-        in_reach, in_play = _grams(shrunk, codes, model)
-        restored = measured(_restore(model, codes, terms.take(codes.columns), in_reach, in_play))
-        doubted = doubted and measured(doubted)
-        best = min(filter(None, (restored, solve_plainly(restored, POLISHING_STEPS), doubted)), key=objective)
-        largest = abs(restored.coef[:, codes.columns].T.ravel()[in_play.diagonal() > 0]).max(initial=0)
-        verdict = model
-        if largest * codes.largest > MOST_CANCELLING and objective(best) > (1 + AGREEMENT) * objective(model):
-            verdict = model._replace(failure=_too_large(codes), suspect=True)
-            ordinary = restored._replace(coef=restored.coef * (codes.limits(problem.X.shape[1]) == np.inf))
-            best = min(best, solve_plainly(ordinary, POLISHING_STEPS), key=objective)
-        elif objective(restored) > (1 + AGREEMENT) * min(objective(model), objective(best)):
-            verdict = doubted or solve_plainly(best, settings.max_iter)  # smaller codes made another problem
-            best = min(best, verdict, key=objective)
-        yield verdict._replace(coef=best.coef, intercept=best.intercept, loss=best.loss)
-        doubted = None
+    restored = measured(_restore(model, codes, terms.take(codes.columns), *grams))
+    doubted = doubted and measured(doubted)
+    best = min(filter(None, (restored, solve_plainly(restored, POLISHING_STEPS), doubted)), key=objective)
+    cancelling = abs(restored.coef[:, codes.columns].T.ravel()[grams[1].diagonal() > 0]).max(initial=0) * codes.largest
+    verdict = model
+    if cancelling > MOST_CANCELLING and objective(best) > (1 + AGREEMENT) * objective(model):
+        verdict = model._replace(failure=_too_large(codes), suspect=True)
+        ordinary = restored._replace(coef=restored.coef * (codes.limits(problem.X.shape[1]) == np.inf))
+        best = min(best, solve_plainly(ordinary, POLISHING_STEPS), key=objective)
+    elif objective(restored) > (1 + AGREEMENT) * min(objective(model), objective(best)):
+        verdict = doubted or solve_plainly(best, settings.max_iter)  # smaller codes made another problem
+        best = min(best, verdict, key=objective)
+    return verdict._replace(coef=best.coef, intercept=best.intercept, loss=best.loss)
 
 
 def _too_large(codes: Codes) -> str:

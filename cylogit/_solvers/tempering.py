@@ -17,13 +17,11 @@ from typing import NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from cylogit._kernels import exact
 from cylogit._matrix import AnyLoss, Floats, ShardedLoss
 from cylogit._matrix.losses import Tempers, with_tempers
-from cylogit._solvers.objective import CONVERGED, OUT_OF_STEPS, STALLED, TINY, Algorithm, Fit, Goal, Terms
+from cylogit._solvers.objective import CONVERGED, OUT_OF_STEPS, STALLED, Algorithm, Fit, Goal, Terms
 
 FIRST_LENGTH = 10  # of a tempered row, in median rows
-LONGEST_SURE = 1e6  # the same, up to which the solvers see every direction
 GROWTH = 5  # of the tempers in a round
 FIRST_TOL = 1e-3
 MOST_PROJECTIONS = 10
@@ -190,12 +188,7 @@ def _close_gap(
             if (1 + 0.1 * max(tol, 1e-12)) * measured(loose).objective < measured(start).objective:
                 start, strained = loose, loose_strained
         best = better(better(best, fit.theta), start)
-        is_in_doubt = (
-            fit.ill_scaled or exact.has_tiny(fit.theta, TINY) or (far.temper * far.lengths).max() > LONGEST_SURE
-        )
-        found = Fit(
-            best.theta, best.loss, min(spent, goal.max_steps), fit.status, fit.suspect, is_in_doubt, not is_in_doubt
-        )
+        found = fit._replace(theta=best.theta, loss=best.loss, n_steps=min(spent, goal.max_steps))
         if best.objective < goal.floor:
             return found._replace(status=CONVERGED, suspect=True)
         gap, is_tight = abs(1 - lower / best.objective), tol <= goal.tol

@@ -138,3 +138,11 @@ def test_a_timestamp_is_centred_though_an_early_row_lacks_it(form, position):
     damaged[position, 0] = 0
     model = SGDClassifier(shuffle=False).partial_fit(form(damaged), y, [0, 1])
     assert model.log_loss(X, y) < 1.01 * exact.log_loss(X, y)
+
+
+def test_the_check_sees_an_intercept_that_is_far_off():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(300, 3))
+    labels = rows[:, 0] + rng.logistic(size=300) > 0
+    model = SGDClassifier(alpha=1, random_state=0).fit(rows, labels, intercept_init=[-1000])
+    assert model.log_loss(rows, labels) < 1.02 * LogisticRegression(C=1 / 300).fit(rows, labels).log_loss(rows, labels)

@@ -69,6 +69,15 @@ def test_grid_when_C_changes_nothing(options):
     assert_allclose(path.coefs[0], path.coefs[-1], atol=1e-6)
 
 
+@pytest.mark.parametrize("bounds", [({0: 0.1}, None), (None, {1: -0.1}), ({0: 1}, {0: 1}), (0.05, None)], ids=str)
+def test_a_grid_starts_where_coefficients_leave_bounds_that_exclude_zero(bounds):
+    path = logistic_path(X, y, 4, bounds=bounds)
+    held = LogisticRegression(C=path.Cs[0] / 10, l1_ratio=1, bounds=bounds).fit(X, y).coef_
+    freed = LogisticRegression(C=path.Cs[0] * 1.05, l1_ratio=1, bounds=bounds).fit(X, y).coef_
+    assert_allclose(path.coefs[0], held, atol=1e-6)
+    assert abs(freed - held).max() > 1e-3
+
+
 @pytest.mark.parametrize("Cs", [0, [], [1, -1], [np.nan], [[1]], 0.5])
 def test_bad_Cs(Cs):
     with pytest.raises(ValueError, match="Cs must"):

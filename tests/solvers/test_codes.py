@@ -109,3 +109,14 @@ def test_codes_on_a_path_in_a_memory_map_and_as_integers(tmp_path):
     case.X[case.X > 1e9] = 1e7
     assert path.converged.all()
     assert_allclose(path.coefs, [case.fit(C=C).coef_ for C in path.Cs], atol=1e-4)
+
+
+def test_a_warm_start_and_a_batch_see_past_a_shared_code():
+    case = make_case((400, 6, 1), seed=2)
+    case.X[case.rng.random(400) < 0.1, :3] = 1e11
+    cold = case.fit()
+    warm = case.fit(C=0.01, warm_start=True).set_params(C=1.0).fit(case.X, case.y)
+    assert abs(cold.coef_[0, :3]).max() > 0.1
+    assert_allclose(warm.coef_, cold.coef_, atol=1e-3)
+    case.X[case.X == 1e11] = 1e12
+    assert_allclose(cylogit.fit_many(case.X, case.y[None], C=1).coef, cold.coef_, atol=1e-3)

@@ -202,3 +202,13 @@ def test_separation_in_one_fold_counts_only_if_the_model_is_the_mean_of_the_fold
     assert LogisticRegressionCV(penalty=None).fit(X, y).coef_ == pytest.approx(logit(X, y).coef[None, 1:])
     with pytest.warns(SeparationWarning, match="x3"):
         LogisticRegressionCV(penalty=None, refit=False).fit(X, y)
+
+
+@pytest.mark.parametrize("C", [1e-4, 1e-3, 1e-2])
+def test_a_free_column_among_many_penalised_ones(C):
+    rng = np.random.default_rng(2)
+    wide = rng.normal(size=(200, 400)) * (rng.random((200, 400)) < 0.1)
+    labels = wide[:, :3] @ [2, -1, 0.5] + rng.logistic(size=200) > 0
+    wide[:, -1] = labels & (rng.random(200) < 0.2)
+    with pytest.warns(SeparationWarning, match="x399"):
+        LogisticRegression(C=C, penalty_factor={399: 0}).fit(wide, labels)
