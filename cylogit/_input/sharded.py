@@ -126,7 +126,9 @@ def _checked_features(X: Sharded, blocks: list[_Block]) -> tuple[Any, Schema]:
 
 def _weigh_classes(X: Sharded, columns: list[Any], classes: NDArray[Any], class_weight: Any) -> _Coding:
     y, weight, _, trials = columns
-    totals: Any = sum(compute_all(map_checked(_class_totals, X, y, weight, trials, classes))[0])
+    (parts,) = compute_all(map_checked(_class_totals, X, y, weight, trials, classes))
+    with np.errstate(over="ignore"):  # the fit rescales such weights
+        totals: Any = sum(parts)
     if weight is not None and trials is None and not totals.any():
         raise ValueError("sample_weight is zero on every row: at least one weight must be positive.")
     factors = None

@@ -127,6 +127,8 @@ cdef class ProximalQuasiNewton(LowRankQuasiNewton):
         for j in range(self.n_penalised):
             pull = self.change[j] = terms.ridge[j] * theta[j] - self.change[j]
             if terms.ridge[j] == 0 and not (terms.lower and isfinite(terms.upper[j] if pull > 0 else terms.lower[j])):
+                if terms.lasso[j] == 0:
+                    return INFINITY
                 largest = max(largest, fabs(pull) / terms.lasso[j])
         gap = 0.5 * self.cost_of_balance(gradient) + (1 - 1 / largest) * loss
         for j in range(self.n_penalised):

@@ -14,7 +14,8 @@ from cylogit._matrix.sharded import Sharded, map_blocks
 from cylogit._matrix.sharded_loss import ShardedLoss, make_loss, summarised
 
 LEAST_CODE = 1e6
-MOST_PARAMETERS = 1000  # of the coded columns
+MOST_COLUMNS = 2001  # that are searched
+LEAST_LESSER_CODE, LEAST_ORDINARY_SHARE = 900, 0.01
 N_SAMPLED = 64  # rows
 BINS: Floats = np.ldexp(1.0, np.arange(-60, 512, 2))  # the upper edges of magnitudes
 # These count bins: the gap below a code; the same for the code that calls for shrinking; what is left of that; and
@@ -27,12 +28,17 @@ class Codes(NamedTuple):
     ordinary: Floats  # the magnitude above which a cell of each column holds a code
     largest: float
     shrinkage: float
+    most_cells: int  # in one column
 
     def limits(self, n_columns: int) -> Floats:
         """`ordinary` for all columns."""
         limits = np.full(n_columns, np.inf)
         limits[self.columns] = self.ordinary
         return limits
+
+    def shrunk(self, X: Matrix) -> Matrix:
+        """A copy of X, or of a block, whose codes are multiplied by their shrinkage."""
+        return _shrunk(X, self.limits(X.shape[1]), self.shrinkage)
 
     def far_cells(self, X: Matrix) -> Floats:
         """The coded columns of a block, with their other cells zero."""
@@ -44,20 +50,32 @@ def find_codes(problem: Problem, n_threads: int) -> Codes | None:
     """The largest harmful codes, and others of about their size. Most data takes one pass to clear."""
     loss = make_loss(problem, False, n_threads)
     is_large, is_uneven = loss.add_up(_screen) if isinstance(loss, ShardedLoss) else _screen(loss)
-    columns = np.flatnonzero(is_large if is_large.sum() * loss.n_outputs <= MOST_PARAMETERS else is_uneven)
-    if not is_uneven.any() or len(columns) * loss.n_outputs > MOST_PARAMETERS:
+    if not is_uneven.any():
         return None
-    found = []
-    for column, counts in zip(columns, sum_rows(_count_magnitudes, problem, columns), strict=True):
-        used = np.flatnonzero(counts)
-        gaps = np.diff(used) * (BINS[used[1:]] > LEAST_CODE)
-        if gaps.max(initial=0) > LEAST_GAP:
-            found.append((column, used[gaps.argmax()], used[-1], gaps.max()))
-    harmful = [top for _, _, top, gap in found if gap > HARMFUL_GAP]
-    if not harmful:
+    columns = np.flatnonzero(is_large if is_large.sum() <= MOST_COLUMNS else is_uneven)[:MOST_COLUMNS]
+    counts = sum_rows(_count_magnitudes, problem, columns)
+    ordinary, tops = np.array([_ordinary_and_top(each) for each in counts]).T
+    is_harmful = tops - ordinary > HARMFUL_GAP
+    if not is_harmful.any():
         return None
-    columns, ordinary, tops, _ = np.array([each for each in found if abs(each[2] - max(harmful)) <= SAME_SIZE]).T
-    return Codes(columns, BINS[ordinary], BINS[tops.max()], 4.0 ** (SHRUNK_GAP - (tops - ordinary).max()))
+    n_cells = (counts * (np.arange(len(BINS)) > ordinary[:, None])).sum(axis=1)
+    # A column of nothing but zeros and the code has no gap. It shows by having the code as often as another column.
+    is_bare = (counts.astype(bool).sum(axis=1) == 1) & np.isin(counts.sum(axis=1), n_cells[is_harmful])
+    ordinary[is_bare] = ordinary[is_harmful].min()
+    kept = (tops > ordinary) & (abs(tops - tops[is_harmful].max()) <= SAME_SIZE)
+    shrinkage = 4.0 ** (SHRUNK_GAP - (tops - ordinary)[kept].max())
+    return Codes(columns[kept], BINS[ordinary[kept]], BINS[tops[kept].max()], shrinkage, n_cells[kept].max())
+
+
+def _ordinary_and_top(counts: NDArray[np.intp]) -> tuple[int, int]:
+    """The bins of a column's largest ordinary value and of its largest value. Codes lie above the lowest gap that has
+    more than a few strays below it."""
+    used = np.flatnonzero(counts) if counts.any() else np.zeros(1, np.intp)
+    below_gaps = used[:-1][(np.diff(used) > LEAST_GAP) & (BINS[used[1:]] > LEAST_LESSER_CODE)]
+    if not len(below_gaps) or BINS[used[-1]] < LEAST_CODE:
+        return used[-1], used[-1]
+    is_past_strays = counts.cumsum()[below_gaps] >= LEAST_ORDINARY_SHARE * counts.sum()
+    return below_gaps[is_past_strays.argmax() if is_past_strays.any() else -1], used[-1]
 
 
 def _screen(loss: exact.RowLoss) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
@@ -85,12 +103,11 @@ def _count_magnitudes(block: Problem, columns: NDArray[np.intp]) -> NDArray[np.i
 
 
 def with_shrunk_codes(problem: Problem, codes: Codes) -> Problem:
-    """The same rows on a copy of X whose codes are multiplied by their shrinkage."""
+    """The same rows with smaller codes."""
     X: Any = problem.X
-    limits = codes.limits(X.shape[1])
     if not isinstance(X, Sharded):
-        return problem._replace(X=_shrunk(X, limits, codes.shrinkage))
-    blocks: Any = replace(map_blocks(_shrunk, X, limits, codes.shrinkage), n_columns=X.n_columns)
+        return problem._replace(X=codes.shrunk(X))
+    blocks: Any = replace(map_blocks(Codes.shrunk, codes, X), n_columns=X.n_columns)
     return summarised(problem._replace(X=blocks))
 
 

@@ -139,7 +139,7 @@ def with_plain_weights(problem: Problem) -> tuple[Problem, float]:
     X: Any = problem.X
     if problem.weight is None:
         return problem, 1.0
-    unit = float(mean_weight(problem) if isinstance(X, Sharded) else problem.weight.max())
+    unit = float(min(mean_weight(problem), 1e305) if isinstance(X, Sharded) else problem.weight.max())
     if 1e-50 < unit < 1e50:
         return problem, 1.0
     if not isinstance(X, Sharded):
@@ -281,7 +281,8 @@ def join_summaries(summaries: list[Summary | None], n_columns: int) -> Summary:
     n_rows, center = np.sum(class_rows, axis=1), np.zeros(n_columns)
     center[columns] = weighted_medians(typical, n_rows)
     offset = float(weighted_medians(np.array(offsets)[:, None], n_rows)[0])
-    return Summary(center, np.sum(totals, axis=0), np.sum(class_rows, axis=0), offset, block_rows, *map(sum, sums))
+    with np.errstate(over="ignore"):  # see `with_plain_weights`
+        return Summary(center, np.sum(totals, axis=0), np.sum(class_rows, axis=0), offset, block_rows, *map(sum, sums))
 
 
 def weighted_medians(values: Floats, weights: Floats) -> Floats:

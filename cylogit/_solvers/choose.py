@@ -98,10 +98,10 @@ def solve_path(
     try:
         for fit in far_rows.solve(_minimise, loss, terms, strengths, theta, goal, search.stop_if_found):
             solution = _solution(fit, loss, terms)
-            if search.casts_doubt_on(fit, solution):
+            if (vetted := search.vetted(fit, solution)) is None:
                 doubted = solution
                 break
-            yield solution
+            yield vetted
             done += 1
     except shrinking.CodesFound:
         pass

@@ -43,9 +43,9 @@ def solve(
             and (fallback is full_hessian.solve or fit.status != CONVERGED)
         ):
             for later in fallback(loss, terms, strengths[position:], fit.theta, goal):
-                yield _checked(later, loss, goal)
+                yield with_suspicion(later, loss, goal)
             return
-        yield _checked(fit, loss, goal)
+        yield with_suspicion(fit, loss, goal)
         trail.add(strength, fit.theta)
 
 
@@ -55,7 +55,7 @@ def _solve_on_columns(
     return working_set.solve(loss, terms._replace(lasso=np.zeros(loss.width)), strengths, start, goal)
 
 
-def _checked(fit: Fit, loss: AnyLoss, goal: Goal) -> Fit:
+def with_suspicion(fit: Fit, loss: AnyLoss, goal: Goal) -> Fit:
     """Long steps can carry separated rows so far that the loop no longer sees them move."""
     if fit.suspect or goal.floor == 0:
         return fit

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from cylogit._kernels import exact
 from cylogit._matrix import Floats
-from cylogit._solvers import crowded, working_set
+from cylogit._solvers import crowded, limited_memory, working_set
 from cylogit._solvers.objective import Fit, Goal, Minimiser, Terms, Trail
 from cylogit._solvers.working_set import FIRST_FEATURES, Pulls, WorkingSet
 
@@ -37,6 +37,13 @@ class ShardedWorkingSet(WorkingSet):
 
     def gradients(self, residuals: list[Floats]) -> Floats:
         return self.whole.gradients(residuals)
+
+    def grow(self, pull: Floats, strength: float) -> bool:
+        """A large set that is all in use, with too many more wanting in, would only take dear steps to its limit."""
+        most, n_in_use = LARGEST_SHARDED_SET // self.whole.n_outputs, self.trail.n_in_use()
+        if n_in_use > max(most // 8, 0.9 * len(self.rows)) and n_in_use + np.count_nonzero(pull > strength) > most:
+            raise SetTooLarge
+        return super().grow(pull, strength)
 
     def room(self) -> int:
         """The Hessian grows as the square of the set, so features that are not in use leave before it grows large."""
@@ -71,5 +78,5 @@ def solve(loss: Any, terms: Terms, strengths: Sequence[float], start: Floats | N
         minimiser, trail = crowded.new_minimiser(loss, terms), Trail(start, keeps_signs=True)
         for strength in strengths[done:]:
             fit = minimiser.minimise(strength, trail.predict(strength), goal)
-            yield fit
+            yield limited_memory.with_suspicion(fit, loss, goal)
             trail.add(strength, fit.theta)

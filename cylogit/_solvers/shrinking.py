@@ -20,7 +20,9 @@ from cylogit._solvers.spec import Penalty, Settings, Solution
 
 IN_PLAY, IN_REACH = 7, 200  # how far a class's margin may lie below the highest, to have a loss or to hold the fit back
 DEEPER, CLEAR_OF_ROUNDING = 4, 1e-7  # the least factors, on margins and on coefficients, for the latter
-POLISHING_STEPS = 30
+MOST_MOVES, POLISHING_STEPS = 4, 30
+MOST_PARAMETERS = 2000  # of the coded columns, whose square matrices are factored
+FEW_CELLS = 200  # in a column, which tempering can handle
 AGREEMENT = 1e-5  # of the two objectives: shrinking alone can lower the minimum by about 1e-6
 MOST_CANCELLING = 1e13  # a code times its coefficient: its rounding error then changes a probability
 
@@ -41,20 +43,25 @@ class Search:
     def codes(self) -> Codes | None:
         return find_codes(self.problem, self.n_threads) if self.is_wanted else None
 
+    def can_shrink(self) -> bool:
+        return self.codes is not None and len(self.codes.columns) * self.problem.n_outputs <= MOST_PARAMETERS
+
     def stop_if_found(self) -> None:
-        if self.codes:
+        if self.can_shrink():
             raise CodesFound
 
-    def casts_doubt_on(self, fit: Fit, solution: Solution) -> bool:
+    def vetted(self, fit: Fit, solution: Solution) -> Solution | None:
+        """The solution to report, or None if it takes a fit on smaller codes to know."""
         if not ((solution.suspect or fit.ill_scaled) and self.codes):
-            return False
+            return solution
+        if not self.can_shrink():
+            is_in_doubt = fit.ill_scaled and self.codes.most_cells > FEW_CELLS
+            return _failed(solution, self.codes) if is_in_doubt else solution
         if solution.suspect:
-            return True
-        # Each column may stand alone, with all classes in play, as is usual. Scaling then hides nothing.
-        in_reach = _grams(self.problem, self.codes, solution)[0]
-        n_parameters = in_reach.diagonal().astype(bool).sum() if len(solution.coef) == 1 else len(in_reach)
-        n_shifts = 0 if len(solution.coef) == 1 else len(self.codes.columns)
-        return bool(len(_row_space(in_reach)) < n_parameters - n_shifts)
+            return None
+        # As a rule the coded rows have a loss, and tell each coefficient apart. Rounding then hides nothing.
+        rank = len(_row_space(sum_rows(_grams, self.problem, self.codes, solution, False)[1]))
+        return solution if rank == len(self.codes.columns) * (self.problem.n_classes - 1) else None
 
 
 def solve(
@@ -69,8 +76,7 @@ def solve(
     """`doubted` is a fit at the first C, if one was finished."""
     shrunk = with_shrunk_codes(problem, codes)
     for C, model in zip(Cs, solve_path(shrunk, penalty, Cs, settings), strict=True):
-        grams = _grams(shrunk, codes, model)
-        yield _on_real_codes(solve_path, problem, codes, penalty._replace(C=C), settings, model, grams, doubted)
+        yield _on_real_codes(solve_path, problem, codes, penalty._replace(C=C), settings, model, doubted)
         doubted = None
 
 
@@ -81,7 +87,6 @@ def _on_real_codes(
     penalty: Penalty,
     settings: Settings,
     model: Solution,
-    grams: tuple[Floats, Floats],
     doubted: Solution | None,
 ) -> Solution:
     """The best point that the fit on smaller codes leads to. It is the optimum if the two objectives agree."""
@@ -97,26 +102,32 @@ def _on_real_codes(
         limited = settings._replace(max_iter=min(max_iter, settings.max_iter))
         return measured(next(solve_path(problem, penalty, [penalty.C], limited, start, heeds_codes=False)))
 
-    restored = measured(_restore(model, codes, terms.take(codes.columns), *grams))
+    def better(fit: Solution, other: Solution | None) -> Solution:
+        """Steps that gain next to nothing may only have spoilt a lasso's zeros."""
+        return other if other and objective(other) < (1 - 0.1 * min(settings.tol, 1e-6)) * objective(fit) else fit
+
+    in_reach, in_play = sum_rows(_grams, problem, codes, model, True)
+    restored = measured(_restore(model, codes, terms.take(codes.columns), in_reach, in_play))
     doubted = doubted and measured(doubted)
-    best = min(filter(None, (restored, solve_plainly(restored, POLISHING_STEPS), doubted)), key=objective)
-    cancelling = abs(restored.coef[:, codes.columns].T.ravel()[grams[1].diagonal() > 0]).max(initial=0) * codes.largest
+    best = better(better(restored, solve_plainly(restored, POLISHING_STEPS)), doubted)
+    cancelling = abs(restored.coef[:, codes.columns].T.ravel()[in_play.diagonal() > 0]).max(initial=0) * codes.largest
     verdict = model
     if cancelling > MOST_CANCELLING and objective(best) > (1 + AGREEMENT) * objective(model):
-        verdict = model._replace(failure=_too_large(codes), suspect=True)
+        verdict = _failed(model, codes)
         ordinary = restored._replace(coef=restored.coef * (codes.limits(problem.X.shape[1]) == np.inf))
-        best = min(best, solve_plainly(ordinary, POLISHING_STEPS), key=objective)
-    elif objective(restored) > (1 + AGREEMENT) * min(objective(model), objective(best)):
-        verdict = doubted or solve_plainly(best, settings.max_iter)  # smaller codes made another problem
-        best = min(best, verdict, key=objective)
+        best = better(best, solve_plainly(ordinary, POLISHING_STEPS))
+    elif objective(restored) > (1 + AGREEMENT) * min(objective(model), objective(best)):  # it was another problem
+        verdict = best if best is doubted and not best.failure else solve_plainly(best, settings.max_iter)
+        best = better(best, verdict)
     return verdict._replace(coef=best.coef, intercept=best.intercept, loss=best.loss)
 
 
-def _too_large(codes: Codes) -> str:
-    return (
+def _failed(solution: Solution, codes: Codes) -> Solution:
+    failure = (
         f"the columns at positions {codes.columns[:5].tolist()} hold values up to about {codes.largest:.0e}, too far "
         "beyond their others for float64. If those are codes for missing values, replace them"
     )
+    return solution._replace(failure=failure, suspect=True)
 
 
 def _restore(model: Solution, codes: Codes, own: Terms, in_reach: Floats, in_play: Floats) -> Solution:
@@ -124,14 +135,15 @@ def _restore(model: Solution, codes: Codes, own: Terms, in_reach: Floats, in_pla
     goes deeper, so that its loss vanishes and rounding cannot bring it back."""
     coef = model.coef.copy()
     theta = coef[:, codes.columns].T.copy()
-    ease = ~own.rests(theta) / codes.ordinary[:, None]
     first = min(max(DEEPER * codes.shrinkage, CLEAR_OF_ROUNDING), 1)
     for gram, factor in ((in_reach, first), (in_play, codes.shrinkage / first)):
         basis = _row_space(gram)
-        target, inverse = factor * (basis @ theta.ravel()), np.linalg.pinv(basis * ease.ravel(), 1e-12)
-        for _refinement in range(2):
-            theta += ease * (inverse @ (target - basis @ theta.ravel())).reshape(theta.shape)
-    coef[:, codes.columns] = own.clip(theta).T
+        target = factor * (basis @ theta.ravel())
+        for _move in range(MOST_MOVES):  # each makes up for what rounding or a bound took from the last
+            ease = ~own.rests(theta) / codes.ordinary[:, None]
+            move = np.linalg.lstsq(basis * ease.ravel(), target - basis @ theta.ravel(), 1e-12)[0]
+            theta = own.clip(theta + ease * move.reshape(theta.shape))
+    coef[:, codes.columns] = theta.T
     return model._replace(coef=coef)
 
 
@@ -142,17 +154,16 @@ def _row_space(gram: Floats) -> Floats:
     return vectors.T[values > 1e-11] * scales / (scales.max() + 1e-300)
 
 
-def _grams(problem: Problem, codes: Codes, solution: Solution) -> tuple[Floats, Floats]:
-    return sum_rows(_block_grams, problem, codes, solution)
-
-
-def _block_grams(block: Problem, codes: Codes, solution: Solution) -> tuple[Floats, Floats]:
+def _grams(block: Problem, codes: Codes, solution: Solution, is_on_smaller_codes: bool) -> tuple[Floats, Floats]:
     """Of the far cells' part in the differences between the classes that are in reach, and those in play."""
     cells, n_outputs = codes.far_cells(block.X), block.n_outputs
     rows = np.flatnonzero(cells.any(axis=1))
     margins, cells = np.zeros((len(rows), block.n_classes)), cells[rows] / codes.largest
     if len(rows):
-        loss = make_loss(Problem(take_rows(block.X, rows), np.zeros(len(rows))), True, 1, center=False)
+        X = take_rows(block.X, rows)
+        loss = make_loss(
+            Problem(codes.shrunk(X) if is_on_smaller_codes else X, np.zeros(len(rows))), True, 1, center=False
+        )
         margins[:, -n_outputs:] = loss.product(np.ascontiguousarray(np.vstack([solution.coef.T, solution.intercept])))
     if block.offset is not None:
         margins[:, -n_outputs:] += block.offset[rows].reshape(len(rows), n_outputs)

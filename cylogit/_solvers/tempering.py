@@ -112,7 +112,7 @@ class FarRows:
             forces.flat[place] = 1
             row[:] = self.spread(self.loss.product(self.move(forces, ease)))[held]
             forces.flat[place] = 0
-        scales = 1 / np.sqrt(gram.diagonal() + 1e-300)
+        scales = (gram.diagonal() > 1e-250) / np.sqrt(gram.diagonal() + 1e-300)
         forces[held] = scales * np.linalg.lstsq(gram * scales * scales[:, None], scales * missing[held], 1e-13)[0]
         return forces
 

@@ -121,7 +121,7 @@ def minimise(objective: Objective, theta: Floats, root: Floats, unit: float, tol
         promised = -float(slope @ step + step @ model @ step / 2)
         # Near the end, rounding hides the fall in value, and then the fall in the gradient.
         if 0 <= promised <= tol * size or least <= promised < 1e-15 * size:
-            return Minimum(theta, value, gradient, bool(np.isfinite(value) and damping <= 1))
+            break
         trial = theta + root @ step
         new_value, new_gradient = objective.evaluate(trial)
         change = root.T @ new_gradient - slope
@@ -132,12 +132,19 @@ def minimise(objective: Objective, theta: Floats, root: Floats, unit: float, tol
             fresh = not hidden and gained > objective.rough and abs(gained / promised - 1) > 0.2
             model = objective.curvature(theta, root) if fresh else _secant_update(model, step, change)
         elif hidden and promised < 1e-15 * size:
-            return Minimum(theta, value, gradient, bool(damping <= 1))
+            break
         elif fresh or objective.rough:
             damping = max(8 * damping, float(np.linalg.norm(slope) / np.linalg.norm(step)) / 2)
         else:
             model, fresh = objective.curvature(theta, root), True
-    return Minimum(theta, value, gradient, False)
+    else:
+        damping = np.inf
+    converged = damping <= 1
+    if not (converged or objective.rough):  # columns that cancel make for more rounding than allowed for above
+        inverse_root, kept = whiten(objective.curvature(theta, root))
+        slope = (root.T @ gradient).dot(inverse_root)
+        converged = bool(kept.all() and slope @ slope < 1e-9 * size)
+    return Minimum(theta, value, gradient, bool(converged and np.isfinite(value)))
 
 
 def _secant_update(model: Floats, step: Floats, change: Floats) -> Floats:

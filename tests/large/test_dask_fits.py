@@ -16,7 +16,7 @@ from solver_cases import make_case
 
 import cylogit
 from cylogit import LogisticRegression, SGDClassifier
-from cylogit._solvers import crowded, sharded_working_set
+from cylogit._solvers import crowded, limited_memory, sharded_working_set
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 
@@ -173,7 +173,22 @@ def test_a_code_shared_by_columns(n_classes, form):
     assert_as_in_memory(case, cut(case.X, form=form))
 
 
-@pytest.mark.parametrize("unit", [1e-200, 1e200])
+@pytest.mark.parametrize("seed", range(8))
+def test_a_code_on_most_rows_all_of_one_class(seed):
+    case = make_case((3000, 20, 1), seed=seed)
+    rows = case.rng.random(3000) < 0.7
+    case.X[rows, :3], case.y[rows] = 999_999_999, 1
+    assert_as_in_memory(case, cut(case.X, 1000))
+
+
+def test_a_large_set_with_free_columns_gives_way_at_once(monkeypatch):
+    case = make_case((600, 300, 0.05), "net", 4, C=1.0, l1_ratio=0.02, penalty_factor=np.arange(300) > 1)
+    monkeypatch.setattr(sharded_working_set, "LARGEST_SHARDED_SET", 500)
+    monkeypatch.setattr(limited_memory, "LARGEST_HESSIAN", 500)
+    assert_as_in_memory(case, cut(case.X, 300))
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1e200, 1e306])
 def test_extreme_weights(unit):
     found = LogisticRegression(C=1 / unit, tol=1e-13).fit(cut(X), cut(y), cut(WEIGHT * unit))
     assert_allclose(found.coef_, LogisticRegression().fit(X, y, WEIGHT).coef_, atol=1e-6)

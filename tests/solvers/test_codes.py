@@ -8,6 +8,7 @@ from scipy.special import expit
 from solver_cases import make_case
 
 import cylogit
+from cylogit._solvers import shrinking
 
 
 def least_value(A, y, ridge, bounds=None):
@@ -53,6 +54,40 @@ def test_a_code_shared_by_columns_makes_their_coefficients_cancel(is_sparse, sha
     before = case.X.copy()
     assert reached(case) == pytest.approx(least_value(A, case.y, ridge), rel=1e-6)
     assert_array_equal(case.X, before)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("kind", ["income", "bare column", "second code"])
+def test_a_shared_code_gives_the_fit_of_the_columns_differences(kind, n_classes):
+    """With no penalty that is the same model, and nothing in it has to cancel."""
+    case = make_case((600, 8, 1), "none", n_classes)
+    draws = case.rng.random(600)
+    if kind == "second code":
+        case.X[draws > 0.9, :3] = 999_999
+    else:
+        case.X[:, 0] = 5e4 * np.exp(case.X[:, 0]) * (kind == "income")
+    case.X[draws < 0.2, :3] = 9_999_999_999
+    found = reached(case)
+    case.X[:, :2] -= case.X[:, 2:3]
+    assert found == pytest.approx(reached(case), rel=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_logit_converges_beside_a_shared_code(seed):
+    case = make_case((500, 6, 1), "none", 3, seed)
+    case.X[case.rng.random(500) < 0.2, :3] = 9_999_999_999
+    result = cylogit.logit(case.X, case.y)
+    case.X[:, :2] -= case.X[:, 2:3]
+    assert result.converged
+    assert -result.loglik == pytest.approx(reached(case), rel=1e-6)
+
+
+def test_too_many_coded_columns_to_shrink_give_a_warning(monkeypatch):
+    monkeypatch.setattr(shrinking, "MOST_PARAMETERS", 2)
+    case = make_case((2000, 8, 1))
+    case.X[::4, :3] = 1e12
+    with pytest.warns(cylogit.ConvergenceWarning, match="codes for missing values"):
+        case.fit()
 
 
 def coded_cells(case, pattern):
