@@ -126,7 +126,8 @@ def logistic_path(
                 bar.update()
     except NonFiniteError:
         raise bad_values_error(training) from None
-    warn_if_separated(problem, penalty._replace(C=Cs.max()), settings, fit._replace(suspect=suspect), schema.names)
+    if suspect:
+        warn_if_separated(problem, penalty._replace(C=Cs.max()), settings, fit._replace(suspect=True), schema.names)
     warn_of_failures(failures.tolist())
     losses /= total_weight(problem)
     return LogisticPath(Cs, coefs, intercepts, losses, n_iter, ~failures.astype(bool), classes, l1_ratio, schema)

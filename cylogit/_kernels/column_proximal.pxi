@@ -6,6 +6,7 @@ cdef enum:
     ROUGH_ITERATIONS = 8
 
 cdef const double LAST_STEP = 3  # a step that gains more than this many times the accuracy is not the last
+cdef const double PINNING = 1e13  # times the noise, so a thousand times the objective
 
 
 cdef void face_task(void* model, Py_ssize_t task, int worker) noexcept nogil:
@@ -104,9 +105,12 @@ cdef class ColumnProximal(ColumnDescent):
         Iterations are slow to find those. Under a ridge, the gains add up to the model's duality gap."""
         cdef double lasso = self.terms.lasso[j], held, largest
         cdef double most = 0.5 * slope * slope / (self.terms.ridge[j] + 1e-13 * self.diagonal[j] + 1e-300)
-        if slope < lasso:  # it can then only give up what it holds or, from about zero, take over what another does
+        if slope < lasso:  # it can then only give up what it holds or, from zero, take over what another does
             held, largest = fabs(self.point[j]), self.largest_penalty / lasso
-            most = min(most, slope * (held if held > 1e-3 * largest else largest))
+            # Huge values in its column keep it next to zero until another moves with it.
+            if held == 0 or self.diagonal[j] * largest * largest > PINNING * self.noise:
+                held = largest
+            most = min(most, slope * held)
         if j >= self.first_intercept or slope == 0:
             return False
         self.hidden += most if self.terms.ridge[j] > 0 else 0.0

@@ -202,7 +202,7 @@ class LogisticRegressionCV(LinearClassifier):
         except NonFiniteError:
             raise bad_values_error(training) from None
         for rows, fitted in [(problem, fit)] if refit else paths.suspects(chosen):
-            if warn_if_separated(rows, penalty, settings, fitted, schema.names):
+            if fitted.suspect and warn_if_separated(rows, penalty, settings, fitted, schema.names):
                 break
         failures = [*paths.failures.flat] + [fit.failure] * refit
         warn_of_failures(failures)

@@ -156,7 +156,7 @@ class LogisticRegression(LinearClassifier):
                 fit = solve(problem, penalty, settings, start)
         except NonFiniteError:
             raise bad_values_error(training) from None
-        if start is not None:  # it may be too far along a separating direction for the fit to notice
+        if start is not None and leaves_some_free(penalty):  # it may be too far along a separating direction to notice
             fit = fit._replace(suspect=True)
         is_separated = fit.suspect and warn_if_separated(problem, penalty, settings, fit, schema.names)
         if fit.failure is not None and not is_separated:  # there is then no optimum to reach
