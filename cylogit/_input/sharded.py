@@ -27,7 +27,7 @@ from cylogit._input.training import (
 from cylogit._input.vectors import class_factors, read_offset, read_vector
 from cylogit._matrix.forms import Csr, Floats, Matrix, Problem
 from cylogit._matrix.sharded import Each, Sharded, Summary, compute_all, keep, map_blocks
-from cylogit._matrix.sharded_loss import describe_block, join_summaries
+from cylogit._matrix.summaries import describe_block, join_summaries
 
 VECTORS = ("y", "sample_weight", "offset", "trials")
 

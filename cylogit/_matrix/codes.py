@@ -11,7 +11,8 @@ from cylogit._matrix.forms import Csr, Floats, Matrix, Problem
 from cylogit._matrix.mapped import PIECE, is_mapped, on_disk
 from cylogit._matrix.rowwise import dense, design, sum_rows, take_rows
 from cylogit._matrix.sharded import Sharded, map_blocks
-from cylogit._matrix.sharded_loss import ShardedLoss, make_loss, summarised
+from cylogit._matrix.sharded_loss import ShardedLoss, make_loss
+from cylogit._matrix.summaries import summarised
 
 LEAST_CODE = 1e6
 MOST_COLUMNS = 2001  # that are searched

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from cylogit._kernels import exact
 from cylogit._matrix.forms import Floats
 from cylogit._matrix.sharded import Each
-from cylogit._matrix.sharded_loss import AnyLoss, ShardedLoss, weighted_medians
+from cylogit._matrix.sharded_loss import AnyLoss, ShardedLoss
+from cylogit._matrix.summaries import weighted_medians
 
 N_GROUPS = 16  # of rows, for the columns' units
 

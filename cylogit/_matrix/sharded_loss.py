@@ -1,7 +1,6 @@
 """The loss of sharded rows. Each block runs the kernels of rows in memory, on one thread, and returns sums."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from itertools import accumulate
 from typing import Any, TypeAlias
 
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 from cylogit._kernels import exact
 from cylogit._matrix.forms import Csr, Floats, Matrix, Problem
 from cylogit._matrix.losses import Tempers, make_row_loss, shifted, with_tempers
-from cylogit._matrix.rowwise import mean_weight, take_rows
+from cylogit._matrix.rowwise import take_rows
 from cylogit._matrix.sharded import Each, Sharded, Summary, compute_all, join_blocks, map_blocks, sum_blocks
 
 # Work is in rough CPU cycles.
@@ -134,26 +133,6 @@ def make_loss(
     return make_row_loss(problem, fit_intercept, n_threads, heartbeat, center)
 
 
-def with_plain_weights(problem: Problem) -> tuple[Problem, float]:
-    """The weights are divided by a unit, which is 1 unless squared gradients would underflow or overflow."""
-    X: Any = problem.X
-    if problem.weight is None:
-        return problem, 1.0
-    unit = float(min(mean_weight(problem), 1e305) if isinstance(X, Sharded) else problem.weight.max())
-    if 1e-50 < unit < 1e50:
-        return problem, 1.0
-    if not isinstance(X, Sharded):
-        return problem._replace(weight=problem.weight / unit), unit
-    return summarised(problem._replace(weight=map_blocks(np.divide, problem.weight, unit))), unit  # type: ignore[arg-type]
-
-
-def summarised(problem: Problem) -> Problem:
-    """A sharded problem whose blocks have changed, with a new summary."""
-    X: Any = problem.X
-    (summaries,) = compute_all(map_blocks(describe_block, problem))
-    return problem._replace(X=replace(X, summary=join_summaries(summaries, X.shape[1])))
-
-
 def column_moments(loss: AnyLoss) -> tuple[Floats, Floats]:
     """The weighted sums of each column of X - center, and of its squares."""
     if isinstance(loss, ShardedLoss):
@@ -250,42 +229,3 @@ def _stack(matrices: Any) -> Matrix:
     data, indices, pointers, shapes, all_ones = zip(*map(_as_csr, matrices), strict=True)
     indptr = np.concatenate([[0], *map(np.diff, pointers)]).cumsum()
     return Csr(np.concatenate(data), np.concatenate(indices), indptr, (len(indptr) - 1, shapes[0][1]), all(all_ones))
-
-
-def describe_block(block: Problem) -> Summary | None:
-    """A block's own summary, or None if no row counts. The center comes as its nonzero columns and their values."""
-    loss = make_row_loss(block, True, 1)
-    if not loss.n_rows:
-        return None
-    X, center = block.X, loss.center
-    return Summary(
-        (np.flatnonzero(center), center[center != 0]),  # type: ignore[arg-type]
-        loss.class_totals,
-        np.bincount(loss.y.astype(np.intp), minlength=block.n_classes).astype(float),
-        loss.mean_offset,
-        [loss.n_rows],
-        loss.pass_work,
-        loss.hessian_work,
-        (X.data.nbytes + X.indices.nbytes if isinstance(X, Csr) else X.nbytes) * loss.n_rows / X.shape[0],
-    )
-
-
-def join_summaries(summaries: list[Summary | None], n_columns: int) -> Summary:
-    """The center is the median of the blocks' own, weighted by their rows."""
-    centers, totals, class_rows, offsets, _, *sums = zip(*filter(None, summaries), strict=True)
-    block_rows = [summary.block_rows[0] if summary else 0 for summary in summaries]
-    columns = np.unique(np.concatenate([own_columns for own_columns, _ in centers]))
-    typical = np.zeros((len(centers), len(columns)))
-    for row, (own_columns, values) in zip(typical, centers, strict=True):
-        row[columns.searchsorted(own_columns)] = values
-    n_rows, center = np.sum(class_rows, axis=1), np.zeros(n_columns)
-    center[columns] = weighted_medians(typical, n_rows)
-    offset = float(weighted_medians(np.array(offsets)[:, None], n_rows)[0])
-    with np.errstate(over="ignore"):  # see `with_plain_weights`
-        return Summary(center, np.sum(totals, axis=0), np.sum(class_rows, axis=0), offset, block_rows, *map(sum, sums))
-
-
-def weighted_medians(values: Floats, weights: Floats) -> Floats:
-    order, columns = values.argsort(axis=0), np.arange(values.shape[1])
-    middle = (2 * weights[order].cumsum(axis=0) >= weights.sum()).argmax(axis=0)
-    return values[order[middle, columns], columns]

@@ -9,7 +9,7 @@ import numpy as np
 
 from cylogit._kernels import exact
 from cylogit._matrix import Csr, Floats, Problem, ShardedLoss, compressed, make_loss
-from cylogit._matrix.sharded_loss import with_plain_weights
+from cylogit._matrix.weights import with_plain_weights
 from cylogit._solvers import (
     crowded,
     dual,
