@@ -195,7 +195,7 @@ def test_extreme_weights(unit):
 
 
 def test_many_free_coefficients_are_not_taken_for_separation():
-    levels = sparse.csr_array(sparse.eye_array(4100))[np.arange(16_400) % 4100]
+    levels = sparse.csr_array(sparse.eye(4100))[np.arange(16_400) % 4100]
     labels = np.arange(16_400) // 4100 > np.arange(16_400) % 2
     lazy = da.from_array(levels, chunks=(8200, 4100), asarray=False)
     model = LogisticRegression(C=np.inf, fit_intercept=False).fit(lazy, labels)
