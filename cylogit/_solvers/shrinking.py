@@ -112,7 +112,10 @@ def _on_real_codes(
     best = better(better(restored, solve_plainly(restored, POLISHING_STEPS)), doubted)
     cancelling = abs(restored.coef[:, codes.columns].T.ravel()[in_play.diagonal() > 0]).max(initial=0) * codes.largest
     verdict = model
-    if cancelling > MOST_CANCELLING and objective(best) > (1 + AGREEMENT) * objective(model):
+    # Beside values as large as timestamps, even the smaller codes hide the differences between columns.
+    is_hidden = codes.largest * codes.shrinkage > MOST_CANCELLING and codes.most_cells > len(codes.columns) > 1
+    is_lost = cancelling > MOST_CANCELLING and objective(best) > (1 + AGREEMENT) * objective(model)
+    if is_lost or (is_hidden and cancelling):
         verdict = _failed(model, codes)
         ordinary = restored._replace(coef=restored.coef * (codes.limits(problem.X.shape[1]) == np.inf))
         best = better(best, solve_plainly(ordinary, POLISHING_STEPS))

@@ -135,6 +135,15 @@ def test_a_shared_code_beyond_float64_is_named(code):
     assert model.log_loss(case.X, case.y) <= without.log_loss(np.delete(case.X, [2, 3, 4], axis=1), case.y)
 
 
+def test_a_code_shared_by_timestamps_is_named():
+    case = make_case((600, 8, 1), "ridge", 3)
+    case.X[:, 0] = 1.6e9 + 1e6 * case.X[:, 0]
+    case.X[:, 1] = case.X[:, 0] + 3000 + 600 * case.X[:, 1]
+    case.X[::30, :2] = 1e18
+    with pytest.warns(cylogit.ConvergenceWarning, match=r"positions \[0, 1\]"):
+        case.fit()
+
+
 def test_codes_on_a_path_in_a_memory_map_and_as_integers(tmp_path):
     case = make_case((2000, 8, 1), "lasso")
     case.X = np.round(10 * case.X)
