@@ -8,7 +8,7 @@ import numpy as np
 
 from cylogit._input.blocks import along, count_rows, map_checked, open_all, open_blocks, plain_block
 from cylogit._input.schema import Schema, column_labels
-from cylogit._matrix.sharded import Sharded, as_array, compute_all, map_blocks
+from cylogit._matrix.sharded import Sharded, as_array, compute_all, concatenated, map_blocks
 
 
 def check_lazy_columns(X: Any, schema: Schema, owner_name: str) -> None:
@@ -44,8 +44,7 @@ def collect_predictions(function: Callable[..., Any], X: Any, offset: Any, vecto
 
 
 def _joined(blocks: list[Any]) -> Any:
-    arrays = [np.asanyarray(block) for block in blocks if len(block)] or [np.asarray(blocks[0])]
-    return (np.ma.concatenate if any(map(np.ma.is_masked, arrays)) else np.concatenate)(arrays)
+    return concatenated([np.asanyarray(block) for block in blocks if len(block)] or [np.asarray(blocks[0])])
 
 
 def _predict(block: Any, function: Callable[..., Any], offset: Any) -> Any:

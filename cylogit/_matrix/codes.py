@@ -11,11 +11,10 @@ from cylogit._matrix.forms import Csr, Floats, Matrix, Problem
 from cylogit._matrix.mapped import PIECE, is_mapped, on_disk
 from cylogit._matrix.rowwise import dense, design, sum_rows, take_rows
 from cylogit._matrix.sharded import Sharded, map_blocks
-from cylogit._matrix.sharded_loss import ShardedLoss, make_loss
+from cylogit._matrix.sharded_loss import add_up, make_loss
 from cylogit._matrix.summaries import summarised
 
 LEAST_CODE = 1e6
-MOST_COLUMNS = 2001  # that are searched
 LEAST_LESSER_CODE, LEAST_ORDINARY_SHARE = 900, 0.01
 N_SAMPLED = 64  # rows
 BINS: Floats = np.ldexp(1.0, np.arange(-60, 512, 2))  # the upper edges of magnitudes
@@ -47,13 +46,13 @@ class Codes(NamedTuple):
         return values * (abs(values) > self.ordinary)
 
 
-def find_codes(problem: Problem, n_threads: int) -> Codes | None:
+def find_codes(problem: Problem, n_threads: int, most_columns: int) -> Codes | None:
     """The largest harmful codes, and others of about their size. Most data takes one pass to clear."""
     loss = make_loss(problem, False, n_threads)
-    is_large, is_uneven = loss.add_up(_screen) if isinstance(loss, ShardedLoss) else _screen(loss)
+    is_large, is_uneven = add_up(loss, _screen)
     if not is_uneven.any():
         return None
-    columns = np.flatnonzero(is_large if is_large.sum() <= MOST_COLUMNS else is_uneven)[:MOST_COLUMNS]
+    columns = np.flatnonzero(is_large if is_large.sum() <= most_columns else is_uneven)[:most_columns]
     counts = sum_rows(_count_magnitudes, problem, columns)
     ordinary, tops = np.array([_ordinary_and_top(each) for each in counts]).T
     is_harmful = tops - ordinary > HARMFUL_GAP

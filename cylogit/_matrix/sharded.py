@@ -227,6 +227,11 @@ def _cut(blocks: list[Any], start: int, length: int) -> Any:
     for block in blocks:
         pieces.append(np.asanyarray(getattr(block, "iloc", block)[start : start + length]))
         start, length = 0, length - len(pieces[-1])
+    return concatenated(pieces)
+
+
+def concatenated(pieces: list[Any]) -> Any:
+    """Arrays end to end, with their masks if they hide anything."""
     return (np.ma.concatenate if any(map(np.ma.is_masked, pieces)) else np.concatenate)(pieces)
 
 

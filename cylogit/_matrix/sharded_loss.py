@@ -133,10 +133,17 @@ def make_loss(
     return make_row_loss(problem, fit_intercept, n_threads, heartbeat, center)
 
 
+def add_up(loss: AnyLoss, function: Callable[[exact.RowLoss], Any]) -> Any:
+    """A sum over the rows, wherever they are."""
+    return loss.add_up(function) if isinstance(loss, ShardedLoss) else function(loss)
+
+
 def column_moments(loss: AnyLoss) -> tuple[Floats, Floats]:
     """The weighted sums of each column of X - center, and of its squares."""
-    if isinstance(loss, ShardedLoss):
-        return loss.add_up(column_moments)
+    return add_up(loss, _column_moments)
+
+
+def _column_moments(loss: exact.RowLoss) -> tuple[Floats, Floats]:
     weight = np.ones(loss.n_rows) if loss.weight is None else loss.weight
     return loss.correlate(weight[:, None])[: len(loss.center), 0], loss.diagonal()
 

@@ -15,6 +15,7 @@ import numpy as np
 from cylogit._matrix import Floats, Problem, make_loss
 from cylogit._matrix.codes import Codes, find_codes, with_shrunk_codes
 from cylogit._matrix.rowwise import class_shares, sum_rows, take_rows
+from cylogit._solvers.far_rows import MOST_ROWS
 from cylogit._solvers.objective import Fit, Terms, parameters_of
 from cylogit._solvers.spec import Penalty, Settings, Solution
 
@@ -22,7 +23,6 @@ IN_PLAY, IN_REACH = 7, 200  # how far a class's margin may lie below the highest
 DEEPER, CLEAR_OF_ROUNDING = 4, 1e-7  # the least factors, on margins and on coefficients, for the latter
 MOST_MOVES, POLISHING_STEPS = 4, 30
 MOST_PARAMETERS = 2000  # of the coded columns, whose square matrices are factored
-FEW_CELLS = 200  # in a column, which tempering can handle
 AGREEMENT = 1e-5  # of the two objectives: shrinking alone can lower the minimum by about 1e-6
 MOST_CANCELLING = 1e13  # a code times its coefficient: its rounding error then changes a probability
 
@@ -41,7 +41,8 @@ class Search:
 
     @cached_property
     def codes(self) -> Codes | None:
-        return find_codes(self.problem, self.n_threads) if self.is_wanted else None
+        """One column more than can be shrunk is enough to know that there are too many."""
+        return find_codes(self.problem, self.n_threads, MOST_PARAMETERS + 1) if self.is_wanted else None
 
     def can_shrink(self) -> bool:
         return self.codes is not None and len(self.codes.columns) * self.problem.n_outputs <= MOST_PARAMETERS
@@ -55,7 +56,7 @@ class Search:
         if not ((solution.suspect or fit.ill_scaled) and self.codes):
             return solution
         if not self.can_shrink():
-            is_in_doubt = fit.ill_scaled and self.codes.most_cells > FEW_CELLS
+            is_in_doubt = fit.ill_scaled and self.codes.most_cells > MOST_ROWS  # fewer are tempered
             return _failed(solution, self.codes) if is_in_doubt else solution
         if solution.suspect:
             return None

@@ -17,6 +17,7 @@ from typing import NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from cylogit._kernels import exact
 from cylogit._matrix import AnyLoss, Floats, ShardedLoss
 from cylogit._matrix.losses import Tempers, with_tempers
 from cylogit._solvers.objective import CONVERGED, OUT_OF_STEPS, STALLED, Algorithm, Fit, Goal, Terms
@@ -40,9 +41,8 @@ class Point(NamedTuple):
 class FarRows:
     """Margins here have a column for every class, even of two, and are 0 in that of the row's own class."""
 
-    def __init__(self, loss: AnyLoss, rows: NDArray[np.intp], lengths: Floats) -> None:
-        self.whole, self.rows = loss, rows
-        self.loss = loss.gathered(rows) if isinstance(loss, ShardedLoss) else loss.subset(rows, np.ones(len(rows)))
+    def __init__(self, loss: AnyLoss, rows: NDArray[np.intp], own_loss: exact.RowLoss, lengths: Floats) -> None:
+        self.whole, self.rows, self.loss = loss, rows, own_loss
         self.lengths, y, self.weight = lengths[:, None], self.loss.y, cast(Floats, self.loss.weight)
         self.outputs = slice(1 if loss.n_outputs == 1 else 0, None)
         self.shares = np.c_[1 - y, y] if loss.n_outputs == 1 else np.eye(loss.n_outputs)[y.astype(np.intp)]
@@ -138,8 +138,9 @@ def solve(
     start: Floats | None,
     goal: Goal,
 ) -> Iterator[Fit]:
+    own_loss = loss.gathered(rows) if isinstance(loss, ShardedLoss) else loss.subset(rows, np.ones(len(rows)))
     for strength in strengths:
-        fit = _close_gap(algorithm, FarRows(loss, rows, lengths), terms, strength, start, goal)
+        fit = _close_gap(algorithm, FarRows(loss, rows, own_loss, lengths), terms, strength, start, goal)
         if goal.tol < LEAST_GAP and fit.status == CONVERGED:
             fit = _polish(algorithm, loss, terms, strength, fit, goal)
         start = fit.theta
@@ -162,14 +163,13 @@ def _close_gap(
         value = far.whole.evaluate(theta)[0]
         return Point(value + strength * terms.penalty(theta), value, theta)
 
-    def better(point: Point, theta: Floats) -> Point:
-        other = measured(theta)
+    def better(point: Point, other: Point) -> Point:
         return other if other.objective < point.objective else point
 
     null = terms.clip(far.whole.null_model()[0])
-    best = better(Point(math.inf, math.inf, null), null)
+    best = better(Point(math.inf, math.inf, null), measured(null))
     if start is not None:
-        best = better(best, terms.clip(start.copy()))
+        best = better(best, measured(terms.clip(start.copy())))
     tol, spent = FIRST_TOL, 0
     while True:
         tempered, constant = far.tempered_loss()
@@ -182,12 +182,14 @@ def _close_gap(
         far.move_anchors(fit.theta, min(best.objective, abs(lower)))
         ease, rests = 1 / (tempered.moments(True) + strength * terms.ridge[:, None] + 1e-300), terms.rests(fit.theta)
         start, strained = far.project(fit.theta, ease * ~rests, terms)
-        if rests.any() and measured(start).objective > (1 + max(tol, 1e-13)) * lower:
+        projected = measured(start)
+        if rests.any() and projected.objective > (1 + max(tol, 1e-13)) * lower:
             # Parameters leave zero or a bound only if no others can do their work.
-            loose, loose_strained = far.project(fit.theta, ease * np.where(rests, 1e-8, 1), terms)
-            if (1 + 0.1 * max(tol, 1e-12)) * measured(loose).objective < measured(start).objective:
-                start, strained = loose, loose_strained
-        best = better(better(best, fit.theta), start)
+            theta, loose_strained = far.project(fit.theta, ease * np.where(rests, 1e-8, 1), terms)
+            loose = measured(theta)
+            if (1 + 0.1 * max(tol, 1e-12)) * loose.objective < projected.objective:
+                start, strained, projected = theta, loose_strained, loose
+        best = better(better(best, measured(fit.theta)), projected)
         found = fit._replace(theta=best.theta, loss=best.loss, n_steps=min(spent, goal.max_steps))
         if best.objective < goal.floor:
             return found._replace(status=CONVERGED, suspect=True)
